@@ -12,6 +12,8 @@ mod api;
 mod config;
 mod intake;
 mod local;
+#[cfg(feature = "simulated")]
+pub mod simulated;
 mod spool;
 mod upkeep;
 mod uplink;

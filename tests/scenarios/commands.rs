@@ -105,7 +105,7 @@ fn a_config_error_names_the_file_the_key_and_the_remedy() {
 }
 
 #[test]
-fn init_never_overwrites_and_pretends_no_cluster() {
+fn init_never_overwrites_and_sends_gateways_to_their_own_datacenters() {
     let cluster = cluster();
     let init = |dir: &str, args: &[&str]| {
         run(Command::new(&cluster.programs.longhaul).arg("init").arg(cluster.path(dir)).args(args))
@@ -121,10 +121,6 @@ fn init_never_overwrites_and_pretends_no_cluster() {
     assert_eq!(Vec::from_iter(several.file.nodes.iter().map(|node| &node.name)), ["eu-1", "eu-2", "us-1"]);
     let second_gateway = std::fs::read_to_string(&several.file.gateways[1].config).unwrap();
     assert_mentions(second_gateway, &[&format!("nodes = [\"{}\", ", several.file.nodes[2].mqtt)]);
-    assert_mentions(
-        run(&mut several.node_command(&[])).unwrap_err(),
-        &["one node", "backend.cassandra.contact_points"],
-    );
 }
 
 #[test]

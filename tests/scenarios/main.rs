@@ -9,6 +9,7 @@ mod disk;
 mod link;
 mod publishing;
 mod readings;
+mod ring;
 mod security;
 
 use longhaul_tests::Version::{V5, V311};

@@ -73,7 +73,7 @@ fn a_token_is_good_for_its_role_and_keyspace_until_it_is_revoked() {
     assert_eq!(statuses(&secrets[2]), [401; 5]);
     let listed = cluster.cli(&["token", "list"]).unwrap();
     assert!(listed.contains("write") && !listed.contains("admin"), "{listed}");
-    let stored = [cluster.file.nodes[0].data.join("catalog"), cluster.file.nodes[0].config.clone()]
+    let stored = [cluster.file.nodes[0].data.join("node"), cluster.file.nodes[0].config.clone()]
         .map(|path| fs::read(path).unwrap());
     let visible = format!("{listed}{}{}", node.log(), String::from_utf8_lossy(&stored.concat()));
     assert!(!secrets.iter().chain([&cluster.file.admin_token]).any(|secret| visible.contains(secret.trim())));

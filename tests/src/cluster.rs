@@ -41,7 +41,7 @@ impl Cluster {
         Self::init(programs, &std::env::temp_dir(), datacenters)
     }
 
-    fn init(programs: &Programs, parent: &Path, datacenters: &[&str]) -> Self {
+    pub fn init(programs: &Programs, parent: &Path, datacenters: &[&str]) -> Self {
         let (base_port, claim) = claim_ports();
         let dir = tempfile::tempdir_in(parent).unwrap();
         let mut init = Command::new(&programs.longhaul);
@@ -97,6 +97,11 @@ impl Cluster {
     pub fn start_node_at(&self, index: usize, set: &[&str]) -> Process {
         let (api, log) = (self.node_at(index), self.path(&format!("{}.log", self.file.nodes[index].name)));
         Process::spawn(&mut self.node_command_at(index, set), &log).ready_when(|| api.is_healthy())
+    }
+
+    /// `None` then stands for a node that is killed.
+    pub fn start_nodes(&self, set: &[&str]) -> Vec<Option<Process>> {
+        (0..self.file.nodes.len()).map(|index| Some(self.start_node_at(index, set))).collect()
     }
 
     pub fn start_gateway(&self, set: &[&str]) -> Process {

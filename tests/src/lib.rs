@@ -5,6 +5,7 @@
 mod api;
 mod cluster;
 mod device;
+mod load;
 mod process;
 mod proxy;
 
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use api::Api;
 pub use cluster::{Cluster, Programs, claim_ports, run};
 pub use device::{Device, Version, publish_packet};
+pub use load::{Acknowledged, Load};
 pub use process::Process;
 pub use proxy::Proxy;
 

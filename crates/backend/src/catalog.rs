@@ -50,9 +50,19 @@ pub enum Role {
 #[derive(Clone, Debug)]
 pub enum Change {
     CreateKeyspace(Keyspace),
-    AlterKeyspace { name: KeyspaceName, ttl: Option<Ttl>, consistency: Option<Consistency> },
-    CreateToken { hash: [u8; 32], grant: Grant },
-    RevokeToken { name: String },
+    AlterKeyspace {
+        name: KeyspaceName,
+        ttl: Option<Ttl>,
+        consistency: Option<Consistency>,
+        replicas: Option<BTreeMap<String, u32>>,
+    },
+    CreateToken {
+        hash: [u8; 32],
+        grant: Grant,
+    },
+    RevokeToken {
+        name: String,
+    },
 }
 
 impl Keyspace {
@@ -98,19 +108,20 @@ impl Catalog {
                 require(self.keyspaces.len() < MAX_KEYSPACES, || {
                     format!("the limit is {MAX_KEYSPACES} keyspaces")
                 })?;
-                let in_range = keyspace.replicas.values().all(|count| (1..=MAX_REPLICAS).contains(count));
-                require(in_range && !keyspace.replicas.is_empty(), || {
-                    format!("a keyspace needs 1 to {MAX_REPLICAS} replicas in each of its datacenters")
-                })?;
+                require_replicas(&keyspace.replicas)?;
                 require_readable(keyspace.consistency)?;
                 self.keyspaces.insert(keyspace.name.clone(), keyspace);
             }
-            Change::AlterKeyspace { name, ttl, consistency } => {
+            Change::AlterKeyspace { name, ttl, consistency, replicas } => {
+                replicas.as_ref().map_or(Ok(()), require_replicas)?;
                 consistency.map_or(Ok(()), require_readable)?;
                 let keyspace =
                     self.keyspaces.get_mut(&name).ok_or(Error::Missing(format!("keyspace {name:?}")))?;
                 keyspace.ttl = ttl.unwrap_or(keyspace.ttl);
                 keyspace.consistency = consistency.unwrap_or(keyspace.consistency);
+                if let Some(replicas) = replicas {
+                    keyspace.replicas = replicas;
+                }
             }
             Change::CreateToken { hash, grant } => {
                 let plain =
@@ -139,8 +150,16 @@ impl Catalog {
     }
 }
 
-fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
+/// [`Error::Invalid`] unless it holds.
+pub fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::Invalid(problem())) }
+}
+
+fn require_replicas(replicas: &BTreeMap<String, u32>) -> Result<(), Error> {
+    let in_range = replicas.values().all(|count| (1..=MAX_REPLICAS).contains(count));
+    require(in_range && !replicas.is_empty(), || {
+        format!("a keyspace needs 1 to {MAX_REPLICAS} replicas in each of its datacenters")
+    })
 }
 
 fn require_readable(level: Consistency) -> Result<(), Error> {

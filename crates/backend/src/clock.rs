@@ -21,18 +21,18 @@ pub struct GuardedClock {
 
 impl GuardedClock {
     pub fn start() -> Self {
-        Self::starting_at(longhaul_daemon::now(), uptime_micros())
+        Self::starting_at(system_clocks())
     }
 
     pub fn now(&self) -> Result<Timestamp, Error> {
-        self.check(longhaul_daemon::now(), uptime_micros())
+        self.check(system_clocks())
     }
 
-    fn starting_at(wall: Timestamp, uptime_micros: i64) -> Self {
+    pub fn starting_at((wall, uptime_micros): (Timestamp, i64)) -> Self {
         Self { offset_micros: wall.micros() - uptime_micros, highest_micros: AtomicI64::new(wall.micros()) }
     }
 
-    fn check(&self, wall: Timestamp, uptime_micros: i64) -> Result<Timestamp, Error> {
+    pub fn check(&self, (wall, uptime_micros): (Timestamp, i64)) -> Result<Timestamp, Error> {
         let jump = wall.micros() - uptime_micros - self.offset_micros;
         if jump.abs() > CLOCK_TOLERANCE_MICROS {
             return Err(Error::Unavailable(format!(
@@ -45,9 +45,10 @@ impl GuardedClock {
     }
 }
 
-fn uptime_micros() -> i64 {
+/// The wall time, and the uptime in microseconds.
+pub fn system_clocks() -> (Timestamp, i64) {
     let uptime = clock_gettime(UPTIME);
-    uptime.tv_sec * MICROS_PER_SECOND + uptime.tv_nsec / 1000
+    (longhaul_daemon::now(), uptime.tv_sec * MICROS_PER_SECOND + uptime.tv_nsec / 1000)
 }
 
 #[cfg(test)]
@@ -57,9 +58,9 @@ mod tests {
     #[test]
     fn a_jump_stops_the_clock_until_it_is_undone() {
         let at = Timestamp::from_seconds;
-        let clock = GuardedClock::starting_at(at(1000), 0);
-        assert_eq!(clock.check(at(1010), 10 * MICROS_PER_SECOND), Ok(at(1010)));
-        assert!(clock.check(at(1010 + 365 * 86_400), 11 * MICROS_PER_SECOND).is_err());
-        assert_eq!(clock.check(at(1005), 12 * MICROS_PER_SECOND), Ok(at(1010)));
+        let clock = GuardedClock::starting_at((at(1000), 0));
+        assert_eq!(clock.check((at(1010), 10 * MICROS_PER_SECOND)), Ok(at(1010)));
+        assert!(clock.check((at(1010 + 365 * 86_400), 11 * MICROS_PER_SECOND)).is_err());
+        assert_eq!(clock.check((at(1005), 12 * MICROS_PER_SECOND)), Ok(at(1010)));
     }
 }

@@ -4,6 +4,7 @@ mod catalog;
 mod clock;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+mod status;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,16 +16,17 @@ use longhaul_core::{
     Consistency, Deletion, Deletions, DeviceId, KeyspaceName, LatestQuery, Page, RangeQuery, Shortfall,
     Stamp, TimeRange, Timestamp,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub use catalog::{Catalog, Change, Grant, Keyspace, Role};
-pub use clock::GuardedClock;
+pub use catalog::{Catalog, Change, Grant, Keyspace, Role, require};
+pub use clock::{GuardedClock, system_clocks};
+pub use status::{NodeStatus, RingStatus, Streaming};
 
 /// Every read of a device loads its deletions, so they have a limit.
 const MAX_DELETED_SPANS: usize = 1000;
 
 /// Each kind stands for what the caller does next.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
     /// Try again later. A write may or may not have been stored.
     #[error("{0}")]
@@ -85,28 +87,19 @@ pub trait Backend: Send + Sync {
         times: TimeRange,
     ) -> Result<(), Error>;
 
-    /// Returns once this node has flushed and merged its data, dropped what is expired or deleted, and
+    /// Returns once every node has flushed and merged its data, dropped what is expired or deleted, and
     /// trimmed its log, as far as these are its job.
     async fn compact(&self) -> Result<(), Error>;
 
-    fn status(&self) -> Vec<NodeStatus>;
+    /// Whether some partitions lack a quorum in this datacenter, so that gateways had better use another.
+    fn is_degraded(&self, _keyspace: &KeyspaceName) -> bool {
+        false
+    }
+
+    async fn status(&self) -> Vec<NodeStatus>;
 
     /// Finishes the writes that are under way, and releases the storage.
     async fn close(&self);
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct NodeStatus {
-    pub name: String,
-    pub dc: String,
-    pub up: bool,
-    /// Figures that the backend chooses, by name.
-    pub storage: BTreeMap<&'static str, u64>,
-    /// What an operator should look at.
-    pub problems: Vec<String>,
-    /// Problems that name a device, and so are for its keyspace's readers alone.
-    #[serde(skip)]
-    pub keyspace_problems: Vec<(KeyspaceName, String)>,
 }
 
 /// Refuses the level that only a write can have.

@@ -180,6 +180,11 @@ impl Backend for Cassandra {
     }
 
     async fn change(&self, change: Change) -> Result<(), Error> {
+        if let Change::AlterKeyspace { replicas: Some(_), .. } = change {
+            return Err(Error::Invalid(
+                "on Cassandra, a keyspace's replicas cannot be changed through Longhaul".into(),
+            ));
+        }
         let Cluster { connection, catalog, peers, .. } = self.node.cluster()?;
         catalog.change(connection, change).await?;
         let revision = catalog.revision();
@@ -247,7 +252,7 @@ impl Backend for Cassandra {
         self.node.sweep().await
     }
 
-    fn status(&self) -> Vec<NodeStatus> {
+    async fn status(&self) -> Vec<NodeStatus> {
         let node = &self.node;
         let Some(Cluster { connection, catalog, peers, .. }) = node.cluster.get() else {
             return vec![NodeStatus { up: false, ..node.heartbeat(&node.dc, 0).into_status() }];
@@ -256,8 +261,11 @@ impl Backend for Cassandra {
         let state = connection.session.get_cluster_state();
         let (all, down) =
             (state.get_nodes_info(), state.get_nodes_info().iter().filter(|node| !node.is_connected()));
-        own.storage =
-            [("cassandra_nodes", all.len() as u64), ("cassandra_down", down.clone().count() as u64)].into();
+        own.storage = [
+            ("cassandra_nodes".into(), all.len() as u64),
+            ("cassandra_down".into(), down.clone().count() as u64),
+        ]
+        .into();
         own.problems.extend(down.map(|node| format!("Cassandra at {} does not answer", node.address)));
         own.up = self.next_stamp().is_ok();
         if connection.require_reachable().is_err() {

@@ -46,7 +46,7 @@ impl Heartbeat {
 
     pub(crate) fn into_status(self) -> NodeStatus {
         let (up, Self { name, dc, problems, keyspace_problems, .. }) = (self.is_up(), self);
-        NodeStatus { name, dc, up, storage: [].into(), problems, keyspace_problems }
+        NodeStatus { name, dc, up, problems, keyspace_problems, ..NodeStatus::default() }
     }
 }
 

@@ -7,12 +7,17 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 
 use crate::output::{cell, items, say, table};
-use crate::{DcCount, client};
+use crate::{DcCount, client, ring};
 
-const NODE_COLUMNS: [&str; 9] = [
+const NODE_COLUMNS: [&str; 14] = [
     "/name",
     "/dc",
     "/up",
+    "/state",
+    "/owns",
+    "/hints",
+    "/hints_owed",
+    "/repair_lag_seconds",
     "/storage/segments",
     "/storage/segment_bytes",
     "/storage/log_bytes",
@@ -91,10 +96,15 @@ enum KeyspaceCommand {
     },
     /// List keyspaces
     List,
-    /// Change a keyspace's defaults for later writes
+    /// Change a keyspace's replicas, or its defaults for later writes
     Alter {
         /// The keyspace to change
         name: KeyspaceName,
+        /// Copies in a datacenter; may be repeated. A datacenter that is left out gives up its copies
+        #[arg(long, value_name = "DC:COUNT")]
+        replicas: Vec<DcCount>,
+        #[command(flatten)]
+        wait: ring::Wait,
         #[command(flatten)]
         defaults: KeyspaceDefaults,
     },
@@ -129,9 +139,10 @@ pub(crate) fn status(args: &client::Args) -> Result<()> {
     if args.json {
         say(json!({"nodes": nodes, "gateways": gateways}))?;
     } else {
-        for (rows, columns) in [(&nodes, &NODE_COLUMNS[..]), (&gateways, &GATEWAY_COLUMNS[..])]
-            .into_iter()
-            .filter(|(rows, _)| !rows.is_empty())
+        for (rows, columns) in
+            [(&with_percentages(&nodes), &NODE_COLUMNS[..]), (&gateways, &GATEWAY_COLUMNS[..])]
+                .into_iter()
+                .filter(|(rows, _)| !rows.is_empty())
         {
             table(rows, columns)?;
             rows.iter().try_for_each(|row| {
@@ -141,6 +152,14 @@ pub(crate) fn status(args: &client::Args) -> Result<()> {
         }
     }
     answer.map(drop)
+}
+
+fn with_percentages(nodes: &[Value]) -> Vec<Value> {
+    let mut nodes = nodes.to_vec();
+    for node in nodes.iter_mut().filter(|node| node["ownership"].is_number()) {
+        node["owns"] = ring::percentage(&node["ownership"]).into();
+    }
+    nodes
 }
 
 fn problems(status: &Value) -> impl Iterator<Item = String> {
@@ -157,15 +176,12 @@ fn problems(status: &Value) -> impl Iterator<Item = String> {
     });
     let full =
         (status["spool"]["full"] == true).then(|| "the spool is full, so acks are withheld".to_owned());
-    errors.chain(items(&status["problems"])).map(cell).chain(held).chain(full)
+    errors.chain(items(&status["problems"])).map(cell).chain(held).chain(full).chain(ring::streaming(status))
 }
 
 pub(crate) fn compact(args: &client::Args) -> Result<()> {
-    let mut status = Value::Null;
-    for node in args.servers()?.nodes {
-        status = node.send(Method::POST, "/v1/compact", &Value::Null)?;
-    }
-    if args.json { say(status) } else { table(items(&status["nodes"]), &NODE_COLUMNS) }
+    let status = args.node()?.send(Method::POST, "/v1/compact", &Value::Null)?;
+    if args.json { say(status) } else { table(&with_percentages(items(&status["nodes"])), &NODE_COLUMNS) }
 }
 
 pub(crate) fn token(TokenArgs { command, client }: TokenArgs) -> Result<()> {
@@ -210,17 +226,17 @@ pub(crate) fn keyspace(KeyspaceArgs { command, client }: KeyspaceArgs) -> Result
             replicas,
             defaults: KeyspaceDefaults { ttl, consistency },
         } => {
-            DcCount::require_distinct("--replicas", &replicas)?;
-            let replicas = (!replicas.is_empty())
-                .then(|| Value::from_iter(replicas.into_iter().map(|dc| (dc.name, dc.count))));
-            let body = json!({"name": name, "replicas": replicas, "bucket": bucket, "ttl": ttl, "consistency": consistency});
+            let body = json!({"name": name, "replicas": replicas_of(replicas)?, "bucket": bucket, "ttl": ttl, "consistency": consistency});
             node.send(Method::POST, "/v1/keyspaces", &body)?
         }
-        KeyspaceCommand::Alter { name, defaults: KeyspaceDefaults { ttl, consistency } } => node.send(
-            Method::PATCH,
-            &format!("/v1/keyspaces/{name}"),
-            &json!({"ttl": ttl, "consistency": consistency}),
-        )?,
+        KeyspaceCommand::Alter { name, replicas, wait, defaults: KeyspaceDefaults { ttl, consistency } } => {
+            let body = json!({"ttl": ttl, "consistency": consistency, "replicas": replicas_of(replicas)?});
+            let altered = node.send(Method::PATCH, &format!("/v1/keyspaces/{name}"), &body)?;
+            if !body["replicas"].is_null() {
+                wait.until_settled(&client, None)?;
+            }
+            altered
+        }
     };
     let keyspaces = answer.get("keyspaces").map_or(std::slice::from_ref(&answer), items);
     if client.json {
@@ -228,4 +244,9 @@ pub(crate) fn keyspace(KeyspaceArgs { command, client }: KeyspaceArgs) -> Result
     } else {
         table(keyspaces, &["/name", "/replicas", "/bucket", "/ttl", "/consistency"])
     }
+}
+
+fn replicas_of(replicas: Vec<DcCount>) -> Result<Option<Value>> {
+    DcCount::require_distinct("--replicas", &replicas)?;
+    Ok((!replicas.is_empty()).then(|| Value::from_iter(replicas.into_iter().map(|dc| (dc.name, dc.count)))))
 }

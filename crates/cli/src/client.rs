@@ -53,21 +53,17 @@ pub(crate) struct Servers {
 
 impl Args {
     pub(crate) fn servers(&self) -> Result<Servers> {
-        if let Some(url) = &self.url {
-            let token = self.token.as_ref().context("--url needs --token, or LONGHAUL_TOKEN")?;
+        let Some(cluster) = self.cluster_file()? else {
+            let (url, token) = self
+                .url
+                .as_ref()
+                .zip(self.token.as_ref())
+                .context("--url needs --token, or LONGHAUL_TOKEN")?;
             return Ok(Servers {
                 nodes: vec![Server::new(url, token, self.ca.as_deref())?],
                 gateways: Vec::new(),
             });
-        }
-        let dev = || Some(Path::new(crate::dev::DEFAULT_DIR)).filter(|dir| dir.exists());
-        let path = self
-            .cluster
-            .as_deref()
-            .or_else(dev)
-            .context("say which cluster: --cluster DIR/cluster.json, or --url and --token")?;
-        let cluster = ClusterFile::read(path)?;
-        anyhow::ensure!(!cluster.nodes.is_empty(), "{} lists no node", path.display());
+        };
         let ca = |url: &str| self.ca.as_deref().or(url.starts_with("https:").then_some(&cluster.ca));
         let server =
             |url: &str| Server::new(url, self.token.as_ref().unwrap_or(&cluster.admin_token), ca(url));
@@ -79,6 +75,22 @@ impl Args {
                 .map(|gateway| Ok((gateway.name.clone(), server(&gateway.http)?)))
                 .collect::<Result<_>>()?,
         })
+    }
+
+    /// `None` with `--url`.
+    pub(crate) fn cluster_file(&self) -> Result<Option<ClusterFile>> {
+        if self.url.is_some() {
+            return Ok(None);
+        }
+        let dev = || Some(Path::new(crate::dev::DEFAULT_DIR)).filter(|dir| dir.exists());
+        let path = self
+            .cluster
+            .as_deref()
+            .or_else(dev)
+            .context("say which cluster: --cluster DIR/cluster.json, or --url and --token")?;
+        let cluster = ClusterFile::read(path)?;
+        anyhow::ensure!(!cluster.nodes.is_empty(), "{} lists no node", path.display());
+        Ok(Some(cluster))
     }
 
     /// The first node that can serve, or else the first.

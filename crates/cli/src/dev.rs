@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use longhaul_daemon::ConfigArgs;
 use longhaul_gateway::Gateway;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::Server;
@@ -21,23 +22,47 @@ pub(crate) struct Args {
     /// Where certificates, configs and data are kept between runs
     #[arg(long, default_value = DEFAULT_DIR)]
     dir: PathBuf,
+    /// A datacenter and its number of nodes; may be repeated [default: eu:1]
+    #[arg(long, value_name = "NAME:COUNT")]
+    dc: Vec<DcCount>,
     /// The first of 100 ports. It counts only when the directory is new
     #[arg(long, value_name = "PORT", default_value_t = init::DEFAULT_BASE_PORT, value_parser = clap::value_parser!(u16).range(init::BASE_PORTS))]
     base_port: u16,
 }
 
-pub(crate) async fn run(Args { dir, base_port }: Args, stop: CancellationToken) -> Result<()> {
+pub(crate) async fn run(Args { dir, dc, base_port }: Args, stop: CancellationToken) -> Result<()> {
     let cluster_path = dir.join(ClusterFile::NAME);
     let cluster = if cluster_path.exists() {
-        ClusterFile::read(&cluster_path)?
+        let cluster = ClusterFile::read(&cluster_path)?;
+        let has = |wanted: &DcCount| {
+            cluster.nodes.iter().filter(|node| node.dc == wanted.name).count() == usize::from(wanted.count)
+        };
+        let is_same = dc.iter().all(has)
+            && dc.iter().map(|dc| usize::from(dc.count)).sum::<usize>() == cluster.nodes.len();
+        ensure!(
+            dc.is_empty() || is_same,
+            "{} holds a cluster of other nodes: leave out --dc, or name another --dir",
+            dir.display()
+        );
+        cluster
     } else {
-        let (dc, keyspace) = (vec![DcCount { name: "eu".into(), count: 1 }], Default::default());
-        init::write_cluster(&init::Args { dir: dir.clone(), dc, gateways: 1, base_port, keyspace })?
+        let dc = if dc.is_empty() { vec![DcCount { name: "eu".into(), count: 1 }] } else { dc };
+        init::write_cluster(&init::Args {
+            dir: dir.clone(),
+            dc,
+            gateways: 1,
+            base_port,
+            keyspace: Default::default(),
+        })?
     };
     let (node_entry, gateway_entry) =
         cluster.nodes.first().zip(cluster.gateways.first()).context("dev needs a node and a gateway")?;
     let config_of = |config: &PathBuf| ConfigArgs { config: config.clone(), set: Vec::new() };
-    let node = crate::open_node(&config_of(&node_entry.config)).await?;
+    // The nodes stop last, so that the gateway's uplink ends in good order.
+    let (stop_nodes, mut nodes) = (CancellationToken::new(), JoinSet::new());
+    for entry in &cluster.nodes {
+        nodes.spawn(crate::open_node(&config_of(&entry.config)).await?.run(stop_nodes.clone()));
+    }
     let gateway = Gateway::from_args(&config_of(&gateway_entry.config))?;
     let devices = simulate::devices(&dir, &gateway_entry.mqtts)?;
 
@@ -52,22 +77,20 @@ Longhaul is running, with its data in {}. Try these in another terminal:
   curl -H "Authorization: Bearer $TOKEN" '{url}/v1/latest?device=boiler'
   cargo run --release -- status --cluster {file}
 
-The latest readings follow, as the node has them. Ctrl-C stops.
+The latest readings follow, as the cluster has them. Ctrl-C stops.
 "#,
         dir.display()
     ))?;
     let server = Server::new(url, &cluster.admin_token, None)?;
-    // The node stops last, so that the gateway's uplink ends in good order.
-    let stop_node = CancellationToken::new();
     let edge = async {
-        let _then_the_node = stop_node.drop_guard_ref();
+        let _then_the_nodes = stop_nodes.drop_guard_ref();
         tokio::join!(
             gateway.run(stop.clone()),
             stop.run_until_cancelled(async { tokio::join!(devices, show_latest(server)) })
         )
         .0
     };
-    tokio::join!(edge, node.run(stop_node.clone())).0
+    tokio::join!(edge, nodes.join_all()).0
 }
 
 async fn show_latest(server: Server) {

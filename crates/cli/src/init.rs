@@ -1,29 +1,29 @@
 //! `longhaul init`: all the files of a loopback cluster.
 
-use std::fs;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use longhaul_core::KeyspaceName;
-use longhaul_tls::{Authority, Identity, KeyAndCertificate, Purpose, SecretHash, new_secret};
+use longhaul_tls::{Authority, Identity, Purpose, SecretHash, new_secret};
 
+use crate::files::{Files, NodeConfig};
 use crate::output::say;
 use crate::{ClusterFile, DcCount, GatewayEntry, NodeEntry};
 
 pub(crate) const DEFAULT_BASE_PORT: u16 = 7400;
 pub(crate) const BASE_PORTS: std::ops::RangeInclusive<i64> = 1..=65436;
 const PORTS_EACH: u16 = 4;
+/// From a node's first port: HTTP, MQTT and the ring.
+pub(crate) const NODE_PORTS: [u16; 3] = [0, 1, 2];
 /// Nodes' ports lie below this offset.
 const FIRST_GATEWAY_OFFSET: u16 = 60;
-const HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
+pub(crate) const HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Where the files go. Nothing is overwritten
     pub(crate) dir: PathBuf,
-    /// A datacenter and its number of nodes; may be repeated. More than one node needs Cassandra
+    /// A datacenter and its number of nodes; may be repeated
     #[arg(long, value_name = "NAME:COUNT", default_value = "eu:1")]
     pub(crate) dc: Vec<DcCount>,
     /// The number of gateways
@@ -49,9 +49,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         .iter()
         .try_for_each(|gateway| say(format!("  longhaul-gateway --config {}", gateway.config.display())))?;
     if cluster.nodes.len() > 1 {
-        say(
-            "\nSeveral nodes share their data through Cassandra. Give each --set 'backend.cassandra.contact_points=[\"HOST:9042\"]'",
-        )?;
+        say("\nThe cluster forms once all its nodes have started.")?;
     }
     Ok(())
 }
@@ -72,28 +70,32 @@ pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
     files.add_pair(&dir.join("gateway-ca"), gateway_ca.own());
     files.add_pair(&dir.join("device-ca"), device_ca.own());
     files.add_pair(&dir.join("device"), device_ca.issue(&Purpose::Device { name: "device" })?);
+    files.add_pair(&dir.join("node-ca"), cluster_ca.new_intermediate()?);
 
-    let mut nodes = Vec::new();
+    let (mut nodes, addresses) =
+        (Vec::new(), |index: u16| NODE_PORTS.map(|port| address(PORTS_EACH * index + port)));
+    let founders = Vec::from_iter((0..names.len() as u16).map(|index| addresses(index)[2].clone()));
     for ((name, dc), index) in names.iter().cloned().zip(0..) {
-        let [http, mqtt] = [0, 1].map(|port| address(PORTS_EACH * index + port));
+        let [http, mqtt, ring] = addresses(index);
         let (home, identity) = (dir.join(&name), Identity::Node { name: name.clone() });
         files.add_pair(
             &home.join("node"),
             cluster_ca.issue(&Purpose::Member { identity: &identity, hosts: &HOSTS })?,
         );
-        let config = home.join("node.toml");
-        let peers: Vec<_> = names.iter().map(|(peer, _)| peer).filter(|&peer| *peer != name).collect();
+        let (config, ring_keys) = (home.join("node.toml"), format!("founders = {founders:?}"));
+        let listen = [&http, &mqtt, &ring].map(String::as_str);
         files.add(
             &config,
-            format!(
-                include_str!("node.toml.in"),
-                name = name,
-                dc = dc,
-                peers = peers,
-                hash = hash,
-                http = http,
-                mqtt = mqtt
-            ),
+            NodeConfig {
+                name: &name,
+                dc: &dc,
+                hash,
+                listen,
+                authorities: "../",
+                http_keys: "",
+                ring_keys: &ring_keys,
+            }
+            .text(),
         );
         nodes.push(NodeEntry {
             name,
@@ -170,40 +172,4 @@ fn uplink_of<'a>(gateway: usize, datacenters: &[DcCount], nodes: &'a [NodeEntry]
     let (mut near, far): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.dc == home.name);
     near.rotate_left(gateway / datacenters.len() % usize::from(home.count));
     near.into_iter().chain(far).map(|node| node.mqtt.as_str()).collect()
-}
-
-/// Files that are written only if none of them exists.
-#[derive(Default)]
-struct Files(Vec<(PathBuf, String)>);
-
-impl Files {
-    fn add(&mut self, path: &Path, text: String) {
-        self.0.push((path.to_owned(), text));
-    }
-
-    fn add_pair(&mut self, stem: &Path, pair: KeyAndCertificate) {
-        self.add(&stem.with_extension("pem"), pair.certificate);
-        self.add(&stem.with_extension("key"), pair.key);
-    }
-
-    fn write(self) -> Result<()> {
-        if let Some((path, _)) = self.0.iter().rfind(|(path, _)| path.symlink_metadata().is_ok()) {
-            bail!("{} exists already, and init never overwrites: name another directory", path.display());
-        }
-        self.0.iter().try_for_each(|(path, text)| {
-            let is_secret =
-                path.extension().is_some_and(|extension| extension == "key" || extension == "json");
-            let write = || {
-                fs::create_dir_all(path.parent().unwrap_or(path))?;
-                let mut file = fs::OpenOptions::new()
-                    .write(true)
-                    .create_new(true)
-                    .mode(if is_secret { 0o600 } else { 0o644 })
-                    .open(path)?;
-                file.write_all(text.as_bytes())?;
-                file.sync_all()
-            };
-            write().with_context(|| format!("cannot write {}", path.display()))
-        })
-    }
 }

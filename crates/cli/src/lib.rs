@@ -6,9 +6,12 @@ mod cluster_file;
 mod dc_count;
 mod delete;
 mod dev;
+mod files;
 mod init;
+mod join;
 mod output;
 mod read;
+mod ring;
 mod simulate;
 
 use std::process::ExitCode;
@@ -31,12 +34,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a node, a gateway and simulated devices in one process, with no set-up
+    /// Run nodes, a gateway and simulated devices in one process, with no set-up
     Dev(dev::Args),
     /// Write certificates and configs for nodes and gateways on loopback
     Init(init::Args),
     /// Run a node
     Node(ConfigArgs),
+    /// Join a running cluster with a token from `ring invite`, and run as one of its nodes
+    Join(join::Args),
     /// Show the newest reading of each series
     Latest(read::LatestArgs),
     /// Show one device's readings over time
@@ -45,6 +50,12 @@ enum Command {
     Delete(delete::Args),
     /// Show the state of nodes and gateways
     Status(client::Args),
+    /// Show who owns what, and add, replace or take out nodes
+    Ring(ring::Args),
+    /// Compare all replicas now, and mend what differs
+    Repair(client::Args),
+    /// Go on without nodes or a datacenter that are lost for good
+    Recover(ring::RecoverArgs),
     /// Flush and merge every node's data, and trim its log
     Compact(client::Args),
     /// Create, list and revoke API tokens
@@ -61,6 +72,10 @@ pub fn main() -> ExitCode {
             open_node(&args).await?.run(stop).await;
             Ok(())
         }),
+        Command::Join(args) => serve(|stop| join::run(args, stop)),
+        Command::Ring(args) => ring::run(args),
+        Command::Repair(args) => ring::repair(&args),
+        Command::Recover(args) => ring::recover(&args),
         Command::Latest(args) => read::latest(&args),
         Command::Query(args) => read::query(&args),
         Command::Delete(args) => delete::run(&args),
@@ -83,6 +98,6 @@ fn serve<F: Future<Output = anyhow::Result<()>>>(
     server: impl FnOnce(CancellationToken) -> F,
 ) -> anyhow::Result<()> {
     let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(16).build()?;
+        tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(64).build()?;
     runtime.block_on(async { server(longhaul_daemon::become_daemon()?).await })
 }

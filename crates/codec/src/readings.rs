@@ -4,7 +4,9 @@ use std::hash::Hash;
 use std::{borrow::Borrow, str::FromStr};
 
 use foldhash::HashMap;
-use longhaul_core::{Cell, DeviceId, MetricName, NameError, Stamp, Terms, TimeRange, Timestamp};
+use longhaul_core::{
+    Bucket, BucketWidth, Cell, DeviceId, Held, MetricName, NameError, Stamp, Terms, TimeRange, Timestamp,
+};
 
 /// Devices in order of name. None is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -64,8 +66,7 @@ impl Readings {
                 size += device.len() + metric.len();
                 for cell in cells {
                     size += size_of::<Cell>() + cell.value.text_len();
-                    let device = DeviceKey(piece.devices.intern_checked(device.clone()));
-                    let metric = MetricKey(piece.metrics.intern_checked(metric.clone()));
+                    let (device, metric) = piece.keys(device.clone(), metric.clone());
                     piece.push(device, metric, cell);
                     if size >= PIECE_BYTES {
                         size = 0;
@@ -107,6 +108,17 @@ impl Readings {
     }
 }
 
+impl FromIterator<Held> for Readings {
+    fn from_iter<I: IntoIterator<Item = Held>>(cells: I) -> Self {
+        let mut builder = ReadingsBuilder::default();
+        for Held { device, metric, cell } in cells {
+            let (device, metric) = builder.keys(device, metric);
+            builder.push(device, metric, cell);
+        }
+        builder.finish()
+    }
+}
+
 impl DeviceReadings {
     pub fn times(&self) -> TimeRange {
         self.series.iter().map(Series::times).fold(TimeRange::EMPTY, TimeRange::union)
@@ -127,6 +139,15 @@ impl Series {
     pub fn span(cells: &[Cell], times: TimeRange) -> std::ops::Range<usize> {
         let start = cells.partition_point(|cell| cell.time < times.first);
         start..start + cells[start..].partition_point(|cell| cell.time <= times.last)
+    }
+
+    /// Parts cells that are in order of time by their buckets.
+    pub fn by_bucket(mut cells: &[Cell], width: BucketWidth) -> impl Iterator<Item = (Bucket, &[Cell])> {
+        std::iter::from_fn(move || {
+            let bucket = Bucket::of(cells.first()?.time, width);
+            let last = bucket.times(width).last;
+            Some((bucket, cells.split_off(..cells.partition_point(|cell| cell.time <= last).max(1))?))
+        })
     }
 
     pub fn times(&self) -> TimeRange {
@@ -172,6 +193,10 @@ impl ReadingsBuilder {
             Some(held) if (held.time, held.stamp) <= (cell.time, cell.stamp) => *held = cell,
             _ => {}
         }
+    }
+
+    fn keys(&mut self, device: DeviceId, metric: MetricName) -> (DeviceKey, MetricKey) {
+        (DeviceKey(self.devices.intern_checked(device)), MetricKey(self.metrics.intern_checked(metric)))
     }
 
     pub fn series_count(&self) -> usize {

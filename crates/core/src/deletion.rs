@@ -81,6 +81,19 @@ impl Deletions {
         spans.take_while(move |span| span.times.overlaps(times))
     }
 
+    /// The spans, oldest first. Equal deletions give equal lists, in whatever order they were added.
+    pub fn to_vec(&self) -> Vec<Deletion> {
+        let mut spans: Vec<_> = self.spans.values().copied().collect();
+        spans.dedup_by(|next, kept| {
+            let continues = next.stamp == kept.stamp && next.times.first == kept.times.last.plus_micros(1);
+            if continues {
+                kept.times.last = next.times.last;
+            }
+            continues
+        });
+        spans
+    }
+
     fn place(&mut self, times: TimeRange, stamp: Stamp) {
         if !times.is_empty() {
             self.spans.insert(times.first, Deletion { times, stamp });

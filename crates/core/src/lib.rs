@@ -38,5 +38,5 @@ pub use {
     cell::{Cell, Text},
     deletion::{Deletion, Deletions},
     name::{DeviceId, KeyspaceName, MAX_NAME_BYTES, MetricName, NameError},
-    query::{Devices, LatestQuery, Metrics, Order, Page, RangeQuery, Reading},
+    query::{Devices, Held, LatestQuery, Metrics, Order, Page, RangeQuery, Reading},
 };

@@ -1,7 +1,7 @@
 //! Names, checked once when they are made.
 
-use alloc::{string::String, sync::Arc};
-use core::{borrow::Borrow, fmt, ops::Deref, str::FromStr};
+use alloc::sync::Arc;
+use core::{borrow::Borrow, fmt, marker::PhantomData, ops::Deref, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -17,6 +17,21 @@ pub enum NameError {
     Control(&'static str),
     #[error("a keyspace name is 1 to 48 lower-case letters, digits, `_` or `-`, and starts with a letter")]
     Keyspace,
+}
+
+/// Parses a name where it lies, so that reading one allocates once.
+struct Parsing<N>(PhantomData<N>);
+
+impl<N: FromStr<Err = NameError>> de::Visitor<'_> for Parsing<N> {
+    type Value = N;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<N, E> {
+        text.parse().map_err(E::custom)
+    }
 }
 
 macro_rules! name {
@@ -75,7 +90,7 @@ macro_rules! name {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                String::deserialize(input)?.parse().map_err(de::Error::custom)
+                input.deserialize_str(Parsing(PhantomData))
             }
         }
     };

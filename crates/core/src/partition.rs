@@ -6,11 +6,11 @@
 //! series                 XXH3-64(metric,        seed = !D)
 //! ```
 //!
-//! Tokens are stored in Bloom filters, so this derivation is part of the segment format.
+//! Tokens pick replicas and are stored in Bloom filters, so this derivation is part of the stored format.
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{BucketWidth, Timestamp};
+use crate::{BucketWidth, TimeRange, Timestamp};
 
 /// A slice of time, numbered from the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +23,12 @@ impl Bucket {
 
     pub fn start(self, width: BucketWidth) -> Timestamp {
         Timestamp::from_micros(self.0.saturating_mul(width.micros()))
+    }
+
+    /// The times that its readings may have.
+    pub fn times(self, width: BucketWidth) -> TimeRange {
+        let first = self.start(width);
+        TimeRange { first, last: first.plus_micros(width.micros() - 1) }.intersection(TimeRange::ALL)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use alloc::{collections::BTreeSet, string::String, vec::Vec};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Cell, DeviceId, MetricName, Text, TimeRange, Timestamp, Value};
 
 /// A page ends early once it holds this much text, so that its size does not depend on the values.
@@ -15,8 +17,23 @@ pub struct Reading {
     pub value: Value<Text>,
 }
 
+/// A reading as a replica holds it, before versions are merged and what is not live is left out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Held {
+    pub device: DeviceId,
+    pub metric: MetricName,
+    pub cell: Cell,
+}
+
+impl From<Held> for Reading {
+    #[inline]
+    fn from(Held { device, metric, cell }: Held) -> Self {
+        Self { device, metric, time: cell.time, value: cell.value }
+    }
+}
+
 /// The metrics that a query wants. The empty set stands for all.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Metrics(pub BTreeSet<MetricName>);
 
 impl Metrics {
@@ -25,14 +42,14 @@ impl Metrics {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Devices {
     Named(BTreeSet<DeviceId>),
     Prefix(String),
 }
 
 /// The newest live reading of each series, ordered by device and then metric.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LatestQuery {
     pub devices: Devices,
     pub metrics: Metrics,
@@ -53,7 +70,7 @@ impl LatestQuery {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
     #[default]
     OldestFirst,
@@ -61,7 +78,7 @@ pub enum Order {
 }
 
 /// One device's live readings, ordered by time and then metric, or the exact reverse.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RangeQuery {
     pub device: DeviceId,
     pub metrics: Metrics,
@@ -92,23 +109,34 @@ impl RangeQuery {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Page {
-    pub readings: Vec<Reading>,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page<R = Reading> {
+    pub readings: Vec<R>,
     /// Whether at least one more reading follows.
     pub more: bool,
+    #[serde(skip)]
     text_bytes: usize,
 }
 
-impl Page {
+impl<R> Default for Page<R> {
+    fn default() -> Self {
+        Self { readings: Vec::new(), more: false, text_bytes: 0 }
+    }
+}
+
+impl<R: From<Held>> Page<R> {
     /// Adds a reading if there is room. Otherwise notes that there is more, and returns `false`.
     #[inline]
     pub fn offer(&mut self, limit: usize, device: &DeviceId, metric: &MetricName, cell: &Cell) -> bool {
+        self.offer_owned(limit, Held { device: device.clone(), metric: metric.clone(), cell: cell.clone() })
+    }
+
+    #[inline]
+    pub fn offer_owned(&mut self, limit: usize, held: Held) -> bool {
         self.more = self.readings.len() >= limit || self.text_bytes >= PAGE_TEXT_BYTES;
         if !self.more {
-            self.text_bytes += cell.value.text_len();
-            let (device, metric) = (device.clone(), metric.clone());
-            self.readings.push(Reading { device, metric, time: cell.time, value: cell.value.clone() });
+            self.text_bytes += held.cell.value.text_len();
+            self.readings.push(held.into());
         }
         !self.more
     }

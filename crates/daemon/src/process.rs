@@ -16,9 +16,11 @@ use tracing_subscriber::prelude::*;
 /// The token is cancelled at SIGTERM or SIGINT. Must be called inside a tokio runtime.
 pub fn become_daemon() -> std::io::Result<CancellationToken> {
     let filter = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse().ok());
-    // The CQL driver logs every attempt to reconnect. The backend reports an outage once.
+    // The CQL driver and Raft log every attempt to reconnect. The backends report an outage once.
     let filter = filter.unwrap_or_else(|| {
-        Targets::new().with_default(LevelFilter::INFO).with_target("scylla", LevelFilter::OFF)
+        Targets::new()
+            .with_default(LevelFilter::INFO)
+            .with_targets(["scylla", "openraft"].map(|target| (target, LevelFilter::OFF)))
     });
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     // A log on a full disk or a closed pipe must not take the data path down.
@@ -55,11 +57,12 @@ pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
 /// Starts a thread that the process cannot do without. If it panics, the process ends, so that a
 /// supervisor restarts it instead of leaving it to look alive.
 pub fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    std::thread::Builder::new().name(name.into()).spawn(|| {
-        if std::panic::catch_unwind(AssertUnwindSafe(work)).is_err() {
-            std::process::abort();
-        }
-    })
+    std::thread::Builder::new().name(name.into()).spawn(|| vital(work))
+}
+
+/// Ends the process if `work` panics.
+pub fn vital<T>(work: impl FnOnce() -> T) -> T {
+    std::panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort())
 }
 
 pub fn now() -> Timestamp {

@@ -69,6 +69,11 @@ impl FakeDisk {
         state.fault = Some((state.changes + after, fault));
     }
 
+    /// Whether a [`Fault::PowerCut`] has struck.
+    pub fn is_without_power(&self) -> bool {
+        !self.0.lock().has_power()
+    }
+
     pub fn heal(&self) {
         self.0.lock().fault = None;
     }

@@ -2,24 +2,24 @@
 
 mod api;
 mod config;
+pub mod enrol;
 mod intake;
+mod member;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use longhaul_backend::{Backend, Error};
 use longhaul_cassandra::Cassandra;
 use longhaul_core::ArrivalClock;
-use longhaul_daemon::{Clients, ConfigError, DataDir, Listener};
-use longhaul_log::RealDisk;
-use longhaul_ring::Ring;
+use longhaul_daemon::{Clients, DataDir, Listener};
 use longhaul_tls::SecretHash;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 pub use config::Config;
+use member::Member;
 
 const BUDGET_BYTES: usize = 128 << 20;
 /// Shorter than a gateway waits for a receipt, so that its resends cannot pile up behind a stalled disk.
@@ -38,6 +38,8 @@ pub struct Node {
 struct Shared {
     name: String,
     backend: Box<dyn Backend>,
+    /// If the backend is the ring.
+    member: Option<Member>,
     admin_token: SecretHash,
     arrivals: Mutex<ArrivalClock>,
     /// Apart, so that slow uploads cannot hold up gateways.
@@ -50,11 +52,12 @@ impl Node {
         let data_dir = DataDir::lock(&config.data_dir)?;
         let http = config.http.bind("http", Clients::WithTokens)?;
         let mqtt = config.mqtt.bind("mqtt", Clients::ClusterMembers)?;
-        let backend = open_backend(&config).await?;
+        let (backend, member) = open_backend(&config).await?;
         let shared = Shared {
             name: config.name,
             arrivals: Mutex::default(),
             backend,
+            member,
             admin_token: config.admin_token_sha256,
             batch_budget: Budget(Semaphore::new(BUDGET_BYTES)),
             body_budget: Budget(Semaphore::new(BUDGET_BYTES)),
@@ -68,12 +71,15 @@ impl Node {
             longhaul_http::serve(self.http, api::routes(self.shared.clone()), stop.clone()),
             longhaul_mqtt::serve(self.mqtt, self.shared.clone(), intake::LIMITS, stop),
         );
+        if let Some(member) = &self.shared.member {
+            member.stop_answering().await;
+        }
         self.shared.backend.close().await;
         tracing::info!("node {} has stopped", self.shared.name);
     }
 }
 
-async fn open_backend(config: &Config) -> anyhow::Result<Box<dyn Backend>> {
+async fn open_backend(config: &Config) -> anyhow::Result<(Box<dyn Backend>, Option<Member>)> {
     let Config { name, dc, data_dir, .. } = config;
     if let Some(cassandra) = &config.backend.cassandra {
         if data_dir.read_dir()?.next().is_some() {
@@ -82,14 +88,10 @@ async fn open_backend(config: &Config) -> anyhow::Result<Box<dyn Backend>> {
                 data_dir.display()
             );
         }
-        return Ok(Box::new(Cassandra::open(cassandra.clone(), name, dc).await?));
+        return Ok((Box::new(Cassandra::open(cassandra.clone(), name, dc).await?), None));
     }
-    if !config.peers.is_empty() {
-        let problem = "the embedded store runs on one node, and does not replicate: set `backend.cassandra.contact_points`";
-        return Err(ConfigError::new("peers", problem).into());
-    }
-    let ring = Ring::open(Arc::new(RealDisk), data_dir, name, dc, config.storage.limits()?);
-    Ok(Box::new(ring.context("cannot open the node's data")?))
+    let member = Member::start(config).await?;
+    Ok((Box::new(member.ring.clone()), Some(member)))
 }
 
 /// The memory that writes under way may hold together.

@@ -1,113 +1,165 @@
-//! The embedded backend: a ring of one node, which holds the only replica of every partition.
+//! The embedded backend: a masterless ring of Longhaul nodes, from one to several datacenters of them.
+//!
+//! ```text
+//! charter, consensus, joining   who the nodes are, and who owns what
+//! write, read, delete           coordinating, on any node
+//! hints, repair, handover       bringing replicas together again
+//! peers, gossip, tcp            talking
+//! ```
 
-mod catalog;
-mod workers;
+mod admin;
+mod charter;
+mod clock;
+mod consensus;
+mod delete;
+mod durable;
+mod gossip;
+mod handover;
+mod hints;
+mod host;
+mod joining;
+mod layout;
+mod message;
+mod node;
+mod peers;
+mod read;
+mod repair;
+mod replica;
+mod status;
+mod tasks;
+pub mod tcp;
+mod write;
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use longhaul_backend::{
-    Backend, Catalog, Change, Error, GuardedClock, Keyspace, NodeStatus, require_all_deleted,
-    require_read_level, require_room_to_delete,
-};
+use bytes::Bytes;
+use longhaul_backend::{Backend, Catalog, Change, Error, Keyspace, NodeStatus};
 use longhaul_codec::Block;
 use longhaul_codec::uplink::Outcome;
-use longhaul_core::{
-    Consistency, DeviceId, Devices, LatestQuery, Page, RangeQuery, ReplicaCount, Stamp, TimeRange, Timestamp,
-};
-use longhaul_log::Disk;
-use longhaul_store::{Destination, Store, Wait, Write};
+use longhaul_core::{Consistency, DeviceId, KeyspaceName, LatestQuery, Page, RangeQuery, Stamp, TimeRange};
+use longhaul_store::Store;
 
-use catalog::CatalogFile;
+pub use charter::{Charter, Invitation, Member, NodeId, Seat, State};
+pub use hints::HintLimits;
+pub use host::{Host, Lane};
+pub use layout::{Layout, Placement, Range};
 pub use longhaul_store::Limits;
-use workers::Workers;
+use node::Node;
 
-/// Up to this many devices, latest is tried on the caller's thread, from memory.
-const INLINE_DEVICES: usize = 16;
+/// A start waits no longer than this for other nodes.
+const MEETING_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct Ring {
-    name: String,
-    dc: String,
-    store: Arc<Store>,
-    catalog: Arc<CatalogFile>,
-    clock: Arc<GuardedClock>,
-    workers: Workers,
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub seat: Seat,
+    /// The addresses of the nodes that begin a new cluster together. With neither these nor seeds, this
+    /// node begins one alone.
+    pub founders: Vec<String>,
+    /// The addresses of some nodes of a cluster to join.
+    pub seeds: Vec<String>,
+    /// The number of token ranges of a new cluster.
+    pub ranges: Range,
+    pub store: Limits,
+    pub hints: HintLimits,
+    pub repair_interval: Duration,
+    /// For each stream of hints, repair or handover, as compressed.
+    pub stream_bytes_a_second: u64,
+}
+
+/// One node. Clones share it.
+#[derive(Clone)]
+pub struct Ring(Arc<Node>);
+
+impl Settings {
+    pub fn new(seat: Seat) -> Self {
+        let (founders, seeds, store, hints) = Default::default();
+        Self {
+            seat,
+            founders,
+            seeds,
+            ranges: 4096,
+            store,
+            hints,
+            repair_interval: Duration::from_secs(30),
+            stream_bytes_a_second: 16 << 20,
+        }
+    }
+}
+
+/// Names of nodes and datacenters also appear in certificates and file names.
+pub fn check_name(name: &str) -> Result<(), String> {
+    KeyspaceName::check(name).map_err(|_| format!("{name:?} is no name for a node or a datacenter: use up to 48 lower-case letters, digits, `_` and `-`, starting with a letter"))
 }
 
 impl Ring {
-    /// Opens the node's data in `dir`. A new node starts with the keyspace `default`.
-    pub fn open(disk: Arc<dyn Disk>, dir: &Path, name: &str, dc: &str, limits: Limits) -> io::Result<Self> {
-        let catalog = Arc::new(CatalogFile::open(disk.clone(), dir, dc)?);
-        let store = Arc::new(Store::open(disk, &dir.join("store"), limits)?);
-        let clock = Arc::new(GuardedClock::start());
-        let workers = Workers::start(&store, &clock)?;
-        Ok(Self { name: name.into(), dc: dc.into(), store, catalog, clock, workers })
+    /// Opens the node's data in `dir`. It does nothing else until [`Self::start`].
+    pub fn open(host: Arc<dyn Host>, dir: &Path, settings: Settings) -> io::Result<Self> {
+        Node::open(host, dir, settings).map(Arc::new).map(Self)
     }
 
-    /// The time at which to coordinate a request at `level`, if this node can meet it.
-    fn begin(&self, keyspace: &Keyspace, level: Consistency) -> Result<Timestamp, Error> {
-        level.check(keyspace.replicas.iter().map(|(dc, &configured)| {
-            let local = *dc == self.dc;
-            ReplicaCount { configured, alive: local.into(), local }
-        }))?;
-        self.clock.now()
+    /// Call it once messages reach [`Self::handle`]. It returns after a first word with the other nodes, so
+    /// that a node which serves has heard of a newer layout or of its wrong clock if it can.
+    pub async fn start(&self) {
+        let (node, tasks) = (&self.0, &self.0.tasks);
+        tasks.spawn_vital(node.clone().keep_consensus());
+        let _ = tokio::time::timeout(MEETING_TIMEOUT, node.meet_the_cluster()).await;
+        tasks.spawn_vital(node.clone().settle_in());
+        tasks.spawn_vital(node.clone().keep_announcing());
+        tasks.spawn_vital(node.clone().keep_stewarding());
+        tasks.spawn_vital(node.clone().keep_flushing());
+        tasks.spawn_vital(node.clone().keep_merging());
+        tasks.spawn_vital(node.clone().keep_delivering_hints());
+        tasks.spawn_vital(node.clone().keep_repairing());
+        tasks.spawn_vital(node.clone().keep_handing_over());
     }
 
-    fn begin_read(&self, keyspace: &Keyspace, level: Consistency) -> Result<Timestamp, Error> {
-        require_read_level(level)?;
-        self.begin(keyspace, level)
+    /// Answers a message from the holder of `caller`'s certificate.
+    pub async fn handle(&self, caller: &str, message: &[u8]) -> Result<Bytes, String> {
+        self.0.handle(caller, message).await
     }
 
-    async fn on_disk<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Store) -> io::Result<T> + Send + 'static,
-    ) -> Result<T, Error> {
-        let store = self.store.clone();
-        blocking(move || work(&store).map_err(storage_error)).await
+    /// The newest that this node knows. It fails while the node is no member.
+    pub fn charter(&self) -> Result<Arc<Charter>, Error> {
+        self.0.charter()
+    }
+
+    /// Raft's leader as far as this node knows, and its voters.
+    pub fn leader_and_voters(&self, charter: &Charter) -> (Option<NodeId>, Vec<NodeId>) {
+        self.0.consensus.leader_and_voters(charter.version.epoch)
+    }
+
+    /// This node's own replica.
+    pub fn store(&self) -> &Store {
+        &self.0.replica.store
     }
 }
 
 #[async_trait]
 impl Backend for Ring {
     fn catalog(&self) -> Result<Arc<Catalog>, Error> {
-        Ok(self.catalog.current())
+        Ok(self.charter()?.catalog.clone())
     }
 
     fn default_replicas(&self) -> Result<BTreeMap<String, u32>, Error> {
-        Ok([(self.dc.clone(), 1)].into())
+        Ok(self.charter()?.default_replicas())
     }
 
     async fn change(&self, change: Change) -> Result<(), Error> {
-        if let Change::CreateKeyspace(keyspace) = &change
-            && let Some(dc) = keyspace.replicas.keys().find(|&dc| *dc != self.dc)
-        {
-            return Err(Error::Invalid(format!(
-                "there is no datacenter {dc:?}: this node is in {:?}",
-                self.dc
-            )));
-        }
-        let catalog = self.catalog.clone();
-        blocking(move || catalog.change(change)).await
+        self.0.amend(|charter| charter.change(change.clone())).await.map(drop)
     }
 
     fn next_stamp(&self) -> Result<Stamp, Error> {
-        Ok(self.store.next_stamp(self.clock.now()?))
+        self.charter()?;
+        Ok(self.store().next_stamp(self.0.clock.now()?))
     }
 
     async fn write(&self, keyspace: &Keyspace, level: Consistency, block: Block) -> Result<Outcome, Error> {
-        let now = self.begin(keyspace, level)?;
-        let destination = Destination {
-            keyspace: keyspace.name.clone(),
-            bucket: keyspace.bucket,
-            default_ttl: keyspace.ttl,
-        };
-        let (write, outcome) = Write::new(destination, block, now);
-        self.workers.commit(write).await?;
-        // The only replica has synced it, and `begin` found that one is enough.
-        Ok(outcome)
+        self.0.write(keyspace, level, block).await
     }
 
     async fn latest(
@@ -116,18 +168,13 @@ impl Backend for Ring {
         level: Consistency,
         query: LatestQuery,
     ) -> Result<Page, Error> {
-        let (now, name) = (self.begin_read(keyspace, level)?, keyspace.name.clone());
-        if matches!(&query.devices, Devices::Named(devices) if devices.len() <= INLINE_DEVICES)
-            && let Ok(page) = self.store.latest(&name, &query, now, Wait::Never)
-        {
-            return Ok(page);
-        }
-        self.on_disk(move |store| store.latest(&name, &query, now, Wait::ForDisk)).await
+        let query = &query;
+        self.0.reading(&keyspace.name, level, |plan| async move { plan.latest(query).await }).await
     }
 
     async fn range(&self, keyspace: &Keyspace, level: Consistency, query: RangeQuery) -> Result<Page, Error> {
-        let (now, name) = (self.begin_read(keyspace, level)?, keyspace.name.clone());
-        self.on_disk(move |store| store.range(&name, &query, now)).await
+        let query = &query;
+        self.0.reading(&keyspace.name, level, |plan| async move { plan.history(query).await }).await
     }
 
     async fn delete(
@@ -137,69 +184,32 @@ impl Backend for Ring {
         device: DeviceId,
         times: TimeRange,
     ) -> Result<(), Error> {
-        let (now, name) = (self.begin_read(keyspace, level)?, keyspace.name.clone());
-        require_room_to_delete(&self.store.deletions(&name, &device), times)?;
-        require_all_deleted(self.on_disk(move |store| store.delete(name, device, times, now)).await?, now)
+        self.0.delete(&keyspace.name, level, device, times).await
     }
 
     async fn compact(&self) -> Result<(), Error> {
-        let now = self.clock.now()?;
-        self.on_disk(move |store| store.compact(now)).await
+        self.0.do_everywhere(admin::Chore::Compact).await.map(drop)
     }
 
-    fn status(&self) -> Vec<NodeStatus> {
-        let stats = self.store.stats();
-        let storage = BTreeMap::from([
-            ("segments", stats.segments as u64),
-            ("segment_bytes", stats.segment_bytes),
-            ("segment_readings", stats.segment_readings),
-            ("memtable_bytes", stats.memtable_bytes as u64),
-            ("log_bytes", stats.log_bytes),
-            ("damaged_readings", stats.damaged_readings),
-            ("damaged_deletes", stats.damaged_deletes),
-        ]);
-        let mut problems = self.workers.problems();
-        problems.extend(self.clock.now().err().map(|error| error.to_string()));
-        vec![NodeStatus {
-            name: self.name.clone(),
-            dc: self.dc.clone(),
-            up: true,
-            storage,
-            problems,
-            keyspace_problems: Vec::new(),
-        }]
+    fn is_degraded(&self, keyspace: &KeyspaceName) -> bool {
+        let (node, Ok(charter)) = (&self.0, self.charter()) else { return true };
+        let (placed, up) = (charter.reading().placement(keyspace), node.up(&charter));
+        // With all nodes up, one range is like any other.
+        let mut ranges = if up.len() == charter.members.len() { 0..1 } else { placed.distinct_ranges() };
+        ranges.any(|range| {
+            placed
+                .check(Consistency::LocalQuorum, &node.settings.seat.dc, range, &|owner| up.contains(&owner))
+                .is_err()
+        })
+    }
+
+    async fn status(&self) -> Vec<NodeStatus> {
+        self.0.status().await
     }
 
     async fn close(&self) {
-        self.store.interrupt();
-        self.workers.stop().await;
-    }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Broken(error.to_string()))?
-}
-
-fn storage_error(error: io::Error) -> Error {
-    match error.kind() {
-        ErrorKind::InvalidData | ErrorKind::UnexpectedEof => Error::Broken(error.to_string()),
-        _ => Error::Unavailable(format!("the node cannot use its disk: {error}")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use longhaul_log::FakeDisk;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_ring_of_one_conforms() {
-        let disk = Arc::new(FakeDisk::default());
-        let ring = Ring::open(disk, Path::new("/node"), "eu-1", "eu", Limits::default()).unwrap();
-        longhaul_backend::conformance::run(&ring, "eu", longhaul_daemon::now()).await;
-        ring.close().await;
+        self.store().interrupt();
+        self.0.tasks.stop().await;
+        self.0.consensus.stop().await;
     }
 }

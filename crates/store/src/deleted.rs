@@ -8,6 +8,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Bound;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -77,13 +78,37 @@ impl Deleted {
         Ok(deleted)
     }
 
-    pub(crate) fn record(&self, entry: Entry) -> io::Result<()> {
-        let (mut journal, mut payload) = (self.journal.lock(), vec![VERSION]);
-        wire::put(&mut payload, &entry);
-        journal.log.append(&[Record { count: 1, payload }])?;
-        self.apply(entry.clone());
-        journal.unerased.push(entry);
+    /// Writes nothing for what is deleted already.
+    pub(crate) fn record(&self, entries: impl Iterator<Item = Entry>) -> io::Result<()> {
+        let is_new = |(keyspace, device, Deletion { times, stamp }): &Entry| {
+            self.of(keyspace, device).is_none_or(|held| !held.cover_all(*times, *stamp))
+        };
+        let entries: Vec<_> = entries.filter(is_new).collect();
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let record = |entry| {
+            let mut payload = vec![VERSION];
+            wire::put(&mut payload, entry);
+            Record { count: 1, payload }
+        };
+        let mut journal = self.journal.lock();
+        journal.log.append(&Vec::from_iter(entries.iter().map(record)))?;
+        entries.iter().for_each(|entry| self.apply(entry.clone()));
+        journal.unerased.extend(entries);
         Ok(())
+    }
+
+    /// Shows `visit` each device from `first` on, until it returns `false`.
+    pub(crate) fn visit(
+        &self,
+        keyspace: &KeyspaceName,
+        first: Bound<&str>,
+        mut visit: impl FnMut(&DeviceId, &Deletions) -> bool,
+    ) {
+        if let Some(devices) = self.by_device.read().get(keyspace) {
+            devices.range::<str, _>((first, Bound::Unbounded)).all(|(device, held)| visit(device, held));
+        }
     }
 
     pub(crate) fn of(&self, keyspace: &KeyspaceName, device: &DeviceId) -> Option<Arc<Deletions>> {

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use longhaul_codec::Series;
 use longhaul_core::{
-    Deletion, Deletions, DeviceId, KeyspaceName, MICROS_PER_SECOND, Metrics, Stamp, TimeRange, Timestamp,
-    Value,
+    Bucket, BucketWidth, Deletion, Deletions, DeviceId, KeyspaceName, MICROS_PER_SECOND, Stamp, TimeRange,
+    Timestamp, Value,
 };
 
 use crate::deleted::Unerased;
-use crate::merge::STEP_CELLS;
+use crate::merge::{Passes, STEP_CELLS};
 use crate::scan::{Access, Scan};
 use crate::{Store, Table};
 
@@ -27,31 +28,36 @@ pub(crate) struct Erasure {
 }
 
 impl Store {
-    /// Deletes what has been written to `device` in `times` so far, also what has yet to arrive. On
-    /// success that survives a power cut, and reads see it. It returns the highest stamp of those
-    /// readings, or `now` if that is higher.
-    pub fn delete(
+    /// The stamp that a delete of `times` at `now` needs, and the highest that any of those readings has.
+    /// Neither is lower than `now`.
+    pub fn stamps_to_delete(
         &self,
-        keyspace: KeyspaceName,
-        device: DeviceId,
+        keyspace: &KeyspaceName,
+        device: &DeviceId,
         times: TimeRange,
         now: Timestamp,
-    ) -> io::Result<Stamp> {
-        let (state, all) = (self.state(), Metrics::default());
+    ) -> io::Result<(Stamp, Stamp)> {
+        let (state, mut needed, mut highest) = (self.state(), Stamp(now), Stamp(now));
         let ahead = state.segments.iter().filter(|segment| segment.summary.stamps.last > now);
-        let mut scan = Scan::new(&keyspace, Table::History, &state.memtables, ahead, Access::Streaming);
-        let (mut walk, mut deletion, mut highest) =
-            (scan.walk(&device, &all, times), Deletion { times, stamp: Stamp(now) }, Stamp(now));
-        while let Some(series) = scan.step(&mut walk, STEP_CELLS)? {
+        let mut scan = Scan::new(keyspace, Table::History, &state.memtables, ahead, Access::Streaming);
+        scan.visit(device, times, STEP_CELLS, |series| {
             for cell in series.iter().flat_map(|series| &series.cells) {
-                (deletion.stamp, highest) = (
-                    deletion.stamp.max(Deletion::new(times, cell.stamp, now).stamp),
-                    highest.max(cell.stamp),
-                );
+                needed = needed.max(Deletion::new(times, cell.stamp, now).stamp);
+                highest = highest.max(cell.stamp);
             }
-        }
-        self.observe(deletion.stamp);
-        self.deleted.record((keyspace.clone(), device.clone(), deletion)).map(|()| highest)
+            Ok(true)
+        })?;
+        Ok((needed, highest))
+    }
+
+    /// Shows `visit` the deletions of each device from `first` on, until it returns `false`.
+    pub fn visit_deletions(
+        &self,
+        keyspace: &KeyspaceName,
+        first: Bound<&str>,
+        visit: impl FnMut(&DeviceId, &Deletions) -> bool,
+    ) {
+        self.deleted.visit(keyspace, first, visit);
     }
 
     pub fn deletions(&self, keyspace: &KeyspaceName, device: &DeviceId) -> Arc<Deletions> {
@@ -61,7 +67,7 @@ impl Store {
     /// Rewrites one segment, and says whether there was anything to do. The caller is the only one merging.
     pub(crate) fn erase_once(
         &self,
-        erasure: &mut Option<Erasure>,
+        Passes { erasure, shedding }: &mut Passes,
         at_once: bool,
         now: Timestamp,
     ) -> io::Result<bool> {
@@ -77,7 +83,7 @@ impl Store {
         let suspect =
             self.state().segments.iter().find(|segment| suspects.contains(&segment.number)).cloned();
         if let Some(segment) = suspect {
-            self.merge(&[segment], now)?;
+            self.merge(&[segment], shedding, now)?;
         } else {
             self.note_erased(deletes.end)?;
             self.deleted.mark_erased(deletes);
@@ -89,10 +95,15 @@ impl Store {
 
 /// Takes what is deleted out of cells that are on their way to a file. That is safe because whatever such
 /// a cell replaced has an earlier stamp, and so is deleted too.
-pub(crate) fn leave_out(deletions: &Deletions, table: Table, series: &mut [Series]) {
+pub(crate) fn leave_out(deletions: &Deletions, table: Table, width: BucketWidth, series: &mut [Series]) {
     for Series { cells, .. } in series.iter_mut().filter(|_| !deletions.is_empty()) {
         match table {
             Table::History => cells.retain(|cell| !deletions.cover(cell)),
+            Table::Buckets => {
+                cells.retain(|cell| {
+                    !deletions.cover_all(Bucket::of(cell.time, width).times(width), cell.stamp)
+                });
+            }
             // The cell stays without its value, to send readers to history.
             Table::Latest => cells
                 .iter_mut()

@@ -1,7 +1,7 @@
 //! Merging segments, and dropping those that have lapsed.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,9 +9,10 @@ use std::sync::atomic::Ordering;
 use longhaul_codec::Series;
 use longhaul_core::{DeviceId, KeyspaceName, Metrics, TimeRange, Timestamp, Ttl};
 
-use crate::erase::leave_out;
+use crate::erase::{Erasure, leave_out};
 use crate::scan::{Access, Scan};
 use crate::segment::{Output, Segment};
+use crate::shed::Shedding;
 use crate::shelf::Shelf;
 use crate::store::State;
 use crate::summary::Summary;
@@ -28,24 +29,31 @@ pub(crate) const STEP_CELLS: usize = 4096;
 
 type Inputs = Vec<Arc<Segment>>;
 
+/// The passes over all files that are under way.
+#[derive(Default)]
+pub(crate) struct Passes {
+    pub(crate) erasure: Option<Erasure>,
+    pub(crate) shedding: Option<Shedding>,
+}
+
 impl Store {
     /// Does the most pressing merge, expiry or erasure, and says whether there was one.
     pub fn merge_once(&self, now: Timestamp) -> io::Result<bool> {
-        let mut erasure = self.merging.lock();
+        let passes = &mut *self.merging.lock();
         let state = self.state();
         let crowded = || {
             let by_size = shelves(&state, now).flat_map(|shelf| {
                 let mergeable =
-                    shelf.into_iter().filter(|s| s.home.table == Table::Latest || s.bytes < SETTLED_BYTES);
+                    shelf.into_iter().filter(|s| s.home.table != Table::History || s.bytes < SETTLED_BYTES);
                 group_by(mergeable, |segment| (segment.bytes / SMALL_BYTES).checked_ilog(FAN_IN as u64))
             });
             by_size.filter(|inputs| inputs.len() >= FAN_IN).max_by_key(Vec::len).map(at_most_one_merge)
         };
-        let inputs = lapsed(&state, now).or_else(crowded);
+        let inputs = lapsed(&state, self.vouched.load(Ordering::SeqCst), now).or_else(crowded);
         drop(state);
         match inputs {
-            Some(inputs) => self.merge(&inputs, now).map(|()| true),
-            None => self.erase_once(&mut erasure, false, now),
+            Some(inputs) => self.merge(&inputs, &passes.shedding, now).map(|()| true),
+            None => self.erase_once(passes, false, now),
         }
     }
 
@@ -53,10 +61,10 @@ impl Store {
     /// or is deleted.
     pub fn compact(&self, now: Timestamp) -> io::Result<()> {
         self.flush(now)?;
-        let mut erasure = self.merging.lock();
+        let passes = &mut *self.merging.lock();
         // A pass that is under way knows nothing of later deletes, so it begins again. One pass is enough.
-        *erasure = None;
-        while self.erase_once(&mut erasure, true, now)? && erasure.is_some() {}
+        passes.erasure = None;
+        while self.erase_once(passes, true, now)? && passes.erasure.is_some() {}
         // Segments flushed from here on do not count, or steady writing would keep this going forever.
         let began = State { memtables: Vec::new(), segments: self.state().segments.clone() };
         let mut shelves: Vec<_> =
@@ -64,39 +72,64 @@ impl Store {
         while let Some(mut shelf) = shelves.pop() {
             if shelf.len() > 1 || shelf[0].summary.lapses.first <= now {
                 let rest = shelf.split_off(shelf.len().min(MOST_INPUTS * FAN_IN));
-                self.merge(&shelf, now)?;
+                self.merge(&shelf, &passes.shedding, now)?;
                 shelves.extend(Some(rest).filter(|rest| !rest.is_empty()));
             }
         }
-        let latest = began.segments.iter().filter(|segment| segment.home.table == Table::Latest);
-        for inputs in group_by(latest.cloned(), |segment| segment.home.keyspace.clone()) {
+        let small = began.segments.iter().filter(|segment| segment.home.table != Table::History);
+        for inputs in group_by(small.cloned(), |segment| (segment.home.keyspace.clone(), segment.home.table))
+        {
             if inputs.len() > 1 || inputs[0].summary.lapses.first <= now {
-                self.merge(&inputs, now)?;
+                self.merge(&inputs, &passes.shedding, now)?;
             }
         }
         Ok(())
     }
 
-    pub(crate) fn merge(&self, inputs: &[Arc<Segment>], now: Timestamp) -> io::Result<()> {
+    pub(crate) fn merge(
+        &self,
+        inputs: &[Arc<Segment>],
+        shedding: &Option<Shedding>,
+        now: Timestamp,
+    ) -> io::Result<()> {
+        // Read before the state is, so that the state holds all that was fetched to vouch for it.
+        let vouched = self.vouched.load(Ordering::SeqCst);
+        let generation = inputs.iter().map(|input| input.generation).max().unwrap_or_default();
+        let home = &inputs[0].home;
+        let mut output = Output::new(self, home.clone(), generation, now);
+        let may_expire = generation <= vouched || home.table == Table::Buckets;
+        let now = if may_expire { now } else { TimeRange::ALL.first };
         let mut state = State::clone(&self.state());
         if inputs.iter().all(|input| input.summary.lapses.first > now) {
             // Only expiry looks at memtables, and a long merge would keep flushed ones in memory.
             state.memtables.clear();
         }
         let state = &state;
-        let home = &inputs[0].home;
         let is_input = |segment: &Segment| inputs.iter().any(|input| input.number == segment.number);
         let others = state.of(&home.keyspace, home.table).filter(|segment| !is_input(segment));
-        let mut output = Output::new(self, home.clone(), now);
-        if home.table == Table::Latest {
-            // A lapsed cell may hide an older one in a segment that is not part of this merge.
-            let purge_until = (others.count() == 0).then(|| forgotten_until(state, &home.keyspace, now));
+        let shed = |device: &DeviceId, series: &mut Vec<Series>| {
+            shedding.iter().for_each(|shedding| shedding.sift(home, device, series));
+        };
+        if home.table == Table::Buckets {
             let mut scan = Scan::new(&home.keyspace, home.table, &[], inputs, Access::Streaming);
-            let mut fresh = Scan::new(&home.keyspace, home.table, &state.memtables, [], Access::Streaming);
             self.copy(&mut scan, &mut output, |device, series| {
+                shed(device, series);
+                series.iter_mut().for_each(|series| series.cells.retain(|cell| cell.lapse() > now));
+                Ok(())
+            })?;
+        } else if home.table == Table::Latest {
+            // A lapsed cell may hide an older one in a segment that is not part of this merge.
+            let others: Vec<_> = others.collect();
+            let has_all = others.iter().all(|other| other.generation > vouched);
+            let purge_until = has_all.then(|| forgotten_until(state, &home.keyspace, now));
+            let mut scan = Scan::new(&home.keyspace, home.table, &[], inputs, Access::Streaming);
+            let mut fresh =
+                Scan::new(&home.keyspace, home.table, &state.memtables, others, Access::Streaming);
+            self.copy(&mut scan, &mut output, |device, series| {
+                shed(device, series);
                 let is_kept = |series: &Series| Some(series.cells[0].lapse()) > purge_until;
                 if !series.iter().all(is_kept) {
-                    // It may also hide one that is not flushed yet, and then stays as long as that would.
+                    // It may also hide one that came since, and then stays as long as that would.
                     for other in fresh.newest(device, &Metrics::default())? {
                         if let Ok(index) = series.binary_search_by(|series| series.metric.cmp(&other.metric))
                         {
@@ -135,6 +168,7 @@ impl Store {
             let mut scan =
                 Scan::new(&home.keyspace, home.table, &[], needed.map(|(input, _)| input), Access::Streaming);
             self.copy(&mut scan, &mut output, |device, series| {
+                shed(device, series);
                 drop_lapsed(device, series, &mut exposed, now)
             })?;
         }
@@ -148,27 +182,19 @@ impl Store {
         output: &mut Output<'_>,
         mut sift: impl FnMut(&DeviceId, &mut Vec<Series>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (all, mut previous) = (Metrics::default(), None::<DeviceId>);
+        let (mut previous, table, width) = (None::<DeviceId>, scan.table, output.bucket_width());
         while let Some(device) =
             scan.next_device(previous.as_deref().map_or(Bound::Unbounded, Bound::Excluded))?
         {
-            let (table, deletions) = (scan.table, self.deletions(scan.keyspace, &device));
-            let mut pass_on = |mut series: Vec<Series>| {
-                if self.interrupted.load(Ordering::Relaxed) {
-                    return Err(ErrorKind::Interrupted.into());
-                }
+            let deletions = self.deletions(scan.keyspace, &device);
+            scan.visit(&device, TimeRange::ALL, STEP_CELLS, |mut series| {
+                self.check_interrupt()?;
                 sift(&device, &mut series)?;
-                leave_out(&deletions, table, &mut series);
-                output.push(&device, series)
-            };
-            if table == Table::Latest {
-                pass_on(scan.newest(&device, &all)?)?;
-            } else {
-                let mut walk = scan.walk(&device, &all, TimeRange::ALL);
-                while let Some(series) = scan.step(&mut walk, STEP_CELLS)? {
-                    pass_on(series)?;
-                }
-            }
+                output.has_erased |= !deletions.is_empty()
+                    && series.iter().flat_map(|series| &series.cells).any(|cell| deletions.cover(cell));
+                leave_out(&deletions, table, width, &mut series);
+                output.push(&device, series).map(|()| true)
+            })?;
             previous = Some(device);
         }
         Ok(())
@@ -220,17 +246,22 @@ fn forgotten_until(state: &State, keyspace: &KeyspaceName, now: Timestamp) -> Ti
 }
 
 /// Segments of one keyspace whose merge would free at least one whole file.
-fn lapsed(state: &State, now: Timestamp) -> Option<Inputs> {
-    let lapsed = || state.segments.iter().filter(|segment| segment.summary.has_lapsed(now));
-    if let Some(first) = lapsed().find(|segment| segment.home.table == Table::History) {
-        let history = state.of(&first.home.keyspace, Table::History);
-        return Some(at_most_one_merge(
-            history.filter(|segment| segment.summary.has_lapsed(now)).cloned().collect(),
-        ));
+fn lapsed(state: &State, vouched: u64, now: Timestamp) -> Option<Inputs> {
+    let vouched_of = |of: &Segment| {
+        Vec::from_iter(
+            state.of(&of.home.keyspace, of.home.table).filter(|held| held.generation <= vouched).cloned(),
+        )
+    };
+    let lapsed =
+        || state.segments.iter().filter(|held| held.generation <= vouched && held.summary.has_lapsed(now));
+    if let Some(first) = lapsed().find(|segment| segment.home.table != Table::Latest) {
+        let mut inputs = vouched_of(first);
+        inputs.retain(|segment| segment.summary.has_lapsed(now));
+        return Some(at_most_one_merge(inputs));
     }
     let first = lapsed()
         .find(|segment| segment.summary.has_lapsed(forgotten_until(state, &segment.home.keyspace, now)))?;
-    Some(state.of(&first.home.keyspace, Table::Latest).cloned().collect())
+    Some(vouched_of(first))
 }
 
 fn at_most_one_merge(mut inputs: Inputs) -> Inputs {
@@ -243,7 +274,7 @@ fn shelves(state: &State, now: Timestamp) -> impl Iterator<Item = Inputs> {
         let (home, summary) = (&segment.home, &segment.summary);
         let keep = summary.longest_keep.unwrap_or(Ttl::FOREVER);
         let last = keep.micros().map_or(summary.times.last, |keep| summary.lapses.last.plus_micros(-keep));
-        (home.keyspace.clone(), Shelf::of(home.table, home.bucket, last, keep, now))
+        (home.keyspace.clone(), home.table, Shelf::of(home.table, home.bucket, last, keep, now))
     })
 }
 

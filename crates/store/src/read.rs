@@ -1,39 +1,94 @@
-//! Answering queries.
+//! This replica's part of the answers to queries.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::ops::Bound;
+use std::sync::atomic::Ordering;
 
 use longhaul_codec::Series;
 use longhaul_core::{
-    Cell, Deletions, DeviceId, Devices, KeyspaceName, LatestQuery, MetricName, Metrics, Order, Page,
-    RangeQuery, TimeRange, Timestamp,
+    Cell, DeviceId, Devices, Held, KeyspaceName, LatestQuery, MetricName, Order, Page, RangeQuery, TimeRange,
+    Timestamp, Token,
 };
 
 use crate::scan::{Access, Scan};
-use crate::{Store, Table};
+use crate::store::State;
+use crate::{Destination, Store, Table};
 
 const MOST_CELLS_IN_A_STEP: usize = 16_384;
-const FALLBACK_STEP_CELLS: usize = 256;
 
 /// Whether a read may go to the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     ForDisk,
-    /// Fail with [`ErrorKind::WouldBlock`] instead, so that an async caller can try in place first.
+    /// Fail with [`io::ErrorKind::WouldBlock`] instead, so that an async caller can try in place first.
     Never,
 }
 
-impl Store {
-    pub fn range(&self, keyspace: &KeyspaceName, query: &RangeQuery, now: Timestamp) -> io::Result<Page> {
-        let state = self.state();
-        let access = Access::Cached(&self.cache);
-        let mut scan = Scan::new(keyspace, Table::History, &state.memtables, &state.segments, access);
-        let deletions = self.deletions(keyspace, &query.device);
-        let is_shown = |metric: &MetricName, cell: &Cell| {
-            cell.is_live(now) && !query.was_sent(cell.time, metric) && !deletions.cover(cell)
-        };
-        let mut walk =
-            scan.walk(&query.device, &query.metrics, query.remaining()).for_reader(query.order, now);
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub store: &'a Store,
+    pub from: &'a Destination,
+    /// The partitions to answer for. `None` stands for all.
+    pub owns: Option<&'a dyn Fn(Token) -> bool>,
+    pub wait: Wait,
+}
+
+impl Reader<'_> {
+    /// A device's live readings. `with_masks` adds the expired cells that may hide another replica's.
+    pub fn history(&self, query: &RangeQuery, with_masks: bool, now: Timestamp) -> io::Result<Page<Held>> {
+        let (state, keyspace) = (self.store.state(), &self.from.keyspace);
+        let deletions = self.store.deletions(keyspace, &query.device);
+        let masking = if with_masks { self.unvouched_times(&state, now) } else { TimeRange::EMPTY };
+        let token = Token::of_device(keyspace, &query.device);
+        self.page(&state, Table::History, query, (Some(now), masking), |cell| {
+            let is_mask = || with_masks && (cell.lapse() > now || masking.contains(cell.time));
+            (cell.is_live(now) || is_mask())
+                && !deletions.cover(cell)
+                && self.owns.is_none_or(|owns| owns(Table::History.token(token, cell.time, self.from.bucket)))
+        })
+    }
+
+    /// The cells of [`Table::Buckets`] that have not lapsed.
+    pub fn buckets(&self, query: &RangeQuery, now: Timestamp) -> io::Result<Page<Held>> {
+        self.page(&self.store.state(), Table::Buckets, query, (None, TimeRange::EMPTY), |cell| {
+            cell.lapse() > now
+        })
+    }
+
+    /// The cells of [`Table::Latest`], whether or not they are live.
+    pub fn latest(&self, query: &LatestQuery) -> io::Result<Page<Held>> {
+        let state = self.store.state();
+        let (mut scan, mut page, mut previous) = (self.scan(&state, Table::Latest), Page::default(), None);
+        while let Some(device) = next_device(&mut scan, query, previous.as_ref())? {
+            if self.owns.is_none_or(|owns| owns(Token::of_device(&self.from.keyspace, &device))) {
+                for Series { metric, mut cells } in scan.newest(&device, &query.metrics)? {
+                    let Some(cell) = cells.pop().filter(|_| query.wants(&device, &metric)) else { continue };
+                    if !page.offer_owned(query.limit, Held { device: device.clone(), metric, cell }) {
+                        return Ok(page);
+                    }
+                }
+            }
+            previous = Some(device);
+        }
+        Ok(page)
+    }
+
+    fn page(
+        &self,
+        state: &State,
+        table: Table,
+        query: &RangeQuery,
+        (live_at, masking): (Option<Timestamp>, TimeRange),
+        is_shown: impl Fn(&Cell) -> bool,
+    ) -> io::Result<Page<Held>> {
+        let is_shown =
+            |metric: &MetricName, cell: &Cell| !query.was_sent(cell.time, metric) && is_shown(cell);
+        let mut scan = self.scan(state, table);
+        let mut walk = scan.walk(&query.device, &query.metrics, query.remaining()).for_reader(
+            query.order,
+            live_at,
+            masking,
+        );
         let (mut page, mut wanted) = (Page::default(), query.limit + 1);
         while let Some(series) = scan.step(&mut walk, wanted.min(MOST_CELLS_IN_A_STEP))? {
             let cells =
@@ -51,46 +106,26 @@ impl Store {
         Ok(page)
     }
 
-    pub fn latest(
-        &self,
-        keyspace: &KeyspaceName,
-        query: &LatestQuery,
-        now: Timestamp,
-        wait: Wait,
-    ) -> io::Result<Page> {
-        let state = self.state();
-        let access =
-            if wait == Wait::Never { Access::CachedOnly(&self.cache) } else { Access::Cached(&self.cache) };
-        let scan_of = |table| Scan::new(keyspace, table, &state.memtables, &state.segments, access);
-        let (mut scan, mut page, mut previous) = (scan_of(Table::Latest), Page::default(), None);
-        while let Some(device) = next_device(&mut scan, query, previous.as_ref())? {
-            let deletions = self.deletions(keyspace, &device);
-            for Series { metric, mut cells } in scan.newest(&device, &query.metrics)? {
-                let Some(newest) = cells.pop().filter(|_| query.wants(&device, &metric)) else { continue };
-                let latest = if newest.stands_as_latest(now) && !deletions.cover(&newest) {
-                    Some(newest)
-                } else if newest.lapse() <= now {
-                    // It was kept for as long as any reading of its series, so none is left.
-                    None
-                } else if wait == Wait::Never {
-                    return Err(ErrorKind::WouldBlock.into());
-                } else {
-                    newest_in_history(
-                        &mut scan_of(Table::History),
-                        &device,
-                        &metric,
-                        &deletions,
-                        newest.time,
-                        now,
-                    )?
-                };
-                if latest.is_some_and(|cell| !page.offer(query.limit, &device, &metric, &cell)) {
-                    return Ok(page);
-                }
-            }
-            previous = Some(device);
-        }
-        Ok(page)
+    fn scan<'s>(&'s self, state: &'s State, table: Table) -> Scan<'s> {
+        let cache = &self.store.cache;
+        let access = if self.wait == Wait::Never { Access::CachedOnly(cache) } else { Access::Cached(cache) };
+        Scan::new(&self.from.keyspace, table, &state.memtables, &state.segments, access)
+    }
+
+    /// Bounds on the lapsed cells of history that are not vouched for.
+    fn unvouched_times(&self, state: &State, now: Timestamp) -> TimeRange {
+        let (keyspace, vouched): (&KeyspaceName, _) =
+            (&self.from.keyspace, self.store.vouched.load(Ordering::SeqCst));
+        let stored = state
+            .of(keyspace, Table::History)
+            .filter(|held| held.generation > vouched)
+            .map(|held| held.summary);
+        let fresh = state
+            .memtables
+            .iter()
+            .filter_map(|memtable| Some(memtable.read().keyspaces.get(keyspace)?.summary));
+        let lapsing = stored.chain(fresh).filter(|summary| summary.lapses.first <= now);
+        lapsing.map(|summary| summary.times).fold(TimeRange::EMPTY, TimeRange::union)
     }
 }
 
@@ -108,26 +143,4 @@ fn next_device(
             scan.next_device(from(prefix))?.filter(|device| device.starts_with(prefix))
         }
     })
-}
-
-fn newest_in_history(
-    scan: &mut Scan<'_>,
-    device: &DeviceId,
-    metric: &MetricName,
-    deletions: &Deletions,
-    last: Timestamp,
-    now: Timestamp,
-) -> io::Result<Option<Cell>> {
-    let metrics = Metrics([metric.clone()].into());
-    let mut walk =
-        scan.walk(device, &metrics, TimeRange { last, ..TimeRange::ALL }).for_reader(Order::NewestFirst, now);
-    while let Some(series) = scan.step(&mut walk, FALLBACK_STEP_CELLS)? {
-        let mut cells = series.into_iter().flat_map(|series| series.cells);
-        if let Some(cell) =
-            cells.rfind(|cell| cell.is_live(now) && !cell.terms.is_ahead() && !deletions.cover(cell))
-        {
-            return Ok(Some(cell));
-        }
-    }
-    Ok(None)
 }

@@ -57,6 +57,8 @@ pub(crate) struct Walk<'a> {
     remaining: TimeRange,
     /// If set, spans of time in which all cells have lapsed by then are passed over.
     live_at: Option<Timestamp>,
+    /// These times are never passed over.
+    masking: TimeRange,
     sources: Vec<usize>,
 }
 
@@ -126,6 +128,7 @@ impl<'a> Scan<'a> {
             order: Order::OldestFirst,
             remaining: times,
             live_at: None,
+            masking: TimeRange::EMPTY,
             sources: sources.collect(),
         }
     }
@@ -158,8 +161,7 @@ impl<'a> Scan<'a> {
             .iter()
             .filter_map(|memtable| memtable.keyspaces.get(self.keyspace)?.devices.get(walk.device));
         let stored = stored.flatten().map(|series| (&series.metric, &series.cells[..]));
-        let fresh =
-            fresh.flatten().flat_map(|(metric, runs)| runs.of(self.table).map(move |cells| (metric, cells)));
+        let fresh = fresh.flat_map(|device| device.runs(self.table));
         let wanted_runs = stored.chain(fresh).filter(|(metric, _)| walk.metrics.wants(metric));
         let mut runs: Vec<_> =
             wanted_runs.map(|(metric, cells)| (metric, &cells[Series::span(cells, span)])).collect();
@@ -175,6 +177,28 @@ impl<'a> Scan<'a> {
             Order::NewestFirst => walk.remaining.last = span.first.plus_micros(-1),
         }
         Ok(Some(merge_runs(runs, span)))
+    }
+
+    /// Shows `visit` all of a device's cells in `times`, about `wanted` at once, until it returns `false`.
+    /// Says whether it saw them all.
+    pub(crate) fn visit(
+        &mut self,
+        device: &DeviceId,
+        times: TimeRange,
+        wanted: usize,
+        mut visit: impl FnMut(Vec<Series>) -> io::Result<bool>,
+    ) -> io::Result<bool> {
+        let all = Metrics::default();
+        if self.table == Table::Latest {
+            return visit(self.newest(device, &all)?);
+        }
+        let mut walk = self.walk(device, &all, times);
+        while let Some(series) = self.step(&mut walk, wanted)? {
+            if !visit(series)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The device's latest partition: one cell for each series.
@@ -216,16 +240,20 @@ impl<'a> Scan<'a> {
             Some(shard.summary.times)
                 .filter(|times| times.overlaps(walk.remaining) && shard.devices.contains_key(walk.device))
         });
-        let onward =
-            stored.chain(fresh).map(|times| walk.onward_from(times)).fold(TimeRange::EMPTY, TimeRange::union);
+        let masking = Some(walk.masking).filter(|times| times.overlaps(walk.remaining));
+        let onward = stored
+            .chain(fresh)
+            .chain(masking)
+            .map(|times| walk.onward_from(times))
+            .fold(TimeRange::EMPTY, TimeRange::union);
         walk.remaining = walk.remaining.intersection(onward);
     }
 }
 
 impl Walk<'_> {
-    /// A walk for a reader, who has no use for what has lapsed by `now`.
-    pub(crate) fn for_reader(self, order: Order, now: Timestamp) -> Self {
-        Self { order, live_at: Some(now), ..self }
+    /// A walk for a reader, who has no use for what has lapsed by `live_at`, except in `masking`.
+    pub(crate) fn for_reader(self, order: Order, live_at: Option<Timestamp>, masking: TimeRange) -> Self {
+        Self { order, live_at, masking, ..self }
     }
 
     fn first<T>(&self, mut in_time_order: impl DoubleEndedIterator<Item = T>) -> Option<T> {

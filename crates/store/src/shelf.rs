@@ -15,8 +15,9 @@ const NARROWEST_LAPSE_WINDOW_MICROS: i64 = 8 * MICROS_PER_SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Shelf {
-    /// Latest is small and rewritten often, so it is parted only by the order of magnitude of its TTLs.
-    Latest {
+    /// Latest and buckets are small and rewritten often, so they are parted only by the order of
+    /// magnitude of their TTLs.
+    ByKeep {
         keep_log2: Option<u32>,
     },
     ByTime {
@@ -39,7 +40,7 @@ impl Shelf {
             (width, at.micros().div_euclid(width))
         };
         match (table, keep.micros()) {
-            (Table::Latest, keep) => Self::Latest { keep_log2: keep.map(i64::ilog2) },
+            (Table::Latest | Table::Buckets, keep) => Self::ByKeep { keep_log2: keep.map(i64::ilog2) },
             (Table::History, None) => {
                 let (width, index) = window(bucket.micros(), time, 1);
                 Self::ByTime { width, index }

@@ -15,9 +15,9 @@ use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
 use crate::deleted::Deleted;
-use crate::erase::Erasure;
 use crate::manifest::{self, Manifest};
 use crate::memtable::Memtable;
+use crate::merge::Passes;
 use crate::scan::{Access, BySize, ChunkCache, Scan};
 use crate::segment::{self, Home, Output, Segment};
 use crate::{Table, Write};
@@ -66,9 +66,12 @@ pub struct Store {
     pub(crate) limits: Limits,
     pub(crate) cache: ChunkCache,
     pub(crate) next_segment: AtomicU64,
-    pub(crate) interrupted: AtomicBool,
+    interrupted: AtomicBool,
+    revisions: [AtomicU64; Table::ALL.len()],
     /// Held through a merge.
-    pub(crate) merging: Mutex<Option<Erasure>>,
+    pub(crate) merging: Mutex<Passes>,
+    /// Lapsed cells of this generation and earlier ones may be dropped.
+    pub(crate) vouched: AtomicU64,
     pub(crate) deleted: Deleted,
     pub(crate) no_deletions: Arc<Deletions>,
     state: Mutex<Arc<State>>,
@@ -148,7 +151,9 @@ impl Store {
             cache: ChunkCache::with_weighter(typical_chunks, limits.cache_bytes, BySize),
             next_segment: AtomicU64::new(next_segment),
             interrupted: AtomicBool::new(false),
+            revisions: Default::default(),
             merging: Mutex::default(),
+            vouched: AtomicU64::new(u64::MAX),
             deleted,
             no_deletions: Arc::default(),
             state: Mutex::new(Arc::new(State { memtables: vec![Arc::new(RwLock::new(memtable))], segments })),
@@ -167,30 +172,67 @@ impl Store {
         self.clock.lock().take(1, now)
     }
 
-    pub(crate) fn observe(&self, stamp: Stamp) {
+    pub fn last_stamp(&self) -> Stamp {
+        self.clock.lock().last()
+    }
+
+    /// Makes every later stamp win over this one, which must be believable.
+    pub fn observe(&self, stamp: Stamp) {
         self.clock.lock().observe(stamp);
     }
 
     /// Stores the writes with one sync. On success they survive a power cut, and reads see them.
-    pub fn commit(&self, writes: Vec<Write>) -> io::Result<()> {
-        let Some(now) = writes.last().map(|write| write.arrival) else { return Ok(()) };
+    pub fn commit(&self, mut writes: Vec<Write>, now: Timestamp) -> io::Result<()> {
         if self.state().memtables[0].read().bytes >= 2 * self.limits.memtable_bytes {
             self.flush(now)?;
         }
-        let seen = writes.iter().map(Write::highest_stamp).max().unwrap_or_default();
-        let mut clock = self.clock.lock();
-        clock.observe(seen);
-        let highest_stamp = clock.last();
-        drop(clock);
-
-        let records: Vec<_> = writes.iter().map(|write| write.to_record(highest_stamp)).collect();
+        let seen = writes.iter().map(|write| write.highest_stamp(now)).max().unwrap_or_default();
+        self.observe(seen);
+        // Deletions go first: a cell of latest that has lost its value to one must never be seen without it.
+        self.deleted.record(writes.iter().flat_map(|write| {
+            let keyspace = &write.destination.keyspace;
+            write
+                .mutation
+                .deletions()
+                .iter()
+                .map(|(device, deletion)| (keyspace.clone(), device.clone(), *deletion))
+        }))?;
+        writes.retain(|write| write.count() > 0);
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let highest_stamp = self.last_stamp();
+        let records: Vec<_> = writes.iter().map(|write| write.to_record(highest_stamp, now)).collect();
         let mut log = self.log.lock();
         log.append(&records)?;
         let state = self.state();
         for write in writes {
-            state.memtables[0].write().insert(write.destination, write.readings, write.arrival);
+            state.memtables[0].write().insert(&write.destination, write.content, now);
         }
         Ok(())
+    }
+
+    /// All that has been flushed so far is of this generation or an earlier one, and nothing else is.
+    pub fn generation(&self) -> u64 {
+        self.manifest.lock().replay_from.segment
+    }
+
+    /// Rises whenever a flush or a merge may have changed how long a table's merged cells are kept: a version
+    /// that is dropped no longer counts towards that. Otherwise only commits and time change them.
+    pub fn revision(&self, table: Table) -> u64 {
+        self.revisions[table as usize].load(Ordering::SeqCst)
+    }
+
+    /// Lets lapsed cells go only up to this generation. Later ones stay, and readers can ask for them,
+    /// since they may mask a cell that only another replica has. At first there is no limit.
+    pub fn vouch_for(&self, generation: u64) {
+        self.vouched.store(generation, Ordering::SeqCst);
+    }
+
+    /// Whether [`Self::vouch_for`] keeps anything on disk that has lapsed.
+    pub fn keeps_lapsed(&self, now: Timestamp) -> bool {
+        let vouched = self.vouched.load(Ordering::SeqCst);
+        self.state().segments.iter().any(|held| held.generation > vouched && held.summary.lapses.first <= now)
     }
 
     pub fn is_flush_due(&self, now: Timestamp) -> bool {
@@ -224,9 +266,13 @@ impl Store {
         log.trim(self.manifest.lock().replay_from)
     }
 
-    /// Makes flushes and merges, now and later, give up with [`ErrorKind::Interrupted`].
+    /// Makes flushes, merges and sweeps, now and later, give up with [`ErrorKind::Interrupted`].
     pub fn interrupt(&self) {
         self.interrupted.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn check_interrupt(&self) -> io::Result<()> {
+        if self.interrupted.load(Ordering::Relaxed) { Err(ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 
     pub fn stats(&self) -> Stats {
@@ -271,6 +317,7 @@ impl Store {
                 ..next
             };
         }
+        let revised: Vec<_> = outputs.iter().filter_map(Output::revised_table).collect();
         // If this fails, either manifest may be the one on disk, so the files of both must stay.
         outputs.into_iter().for_each(Output::keep);
         match manifest::FORMAT.replace(&*self.disk, &self.manifest_path, &next) {
@@ -288,6 +335,9 @@ impl Store {
             }
         });
         drop(manifest);
+        for table in revised {
+            self.revisions[table as usize].fetch_add(1, Ordering::SeqCst);
+        }
         // All that they held and that still matters is in the segments that the manifest lists.
         inputs.iter().try_for_each(|input| self.disk.remove(&segment::path(&self.segment_dir, input.number)))
     }
@@ -305,9 +355,13 @@ impl Store {
             frozen[0].read().keyspaces.iter().map(|(name, shard)| (name.clone(), shard.bucket)).collect();
         let mut outputs = Vec::new();
         for (keyspace, bucket) in &shards {
-            for table in [Table::History, Table::Latest] {
-                let mut output =
-                    Output::new(self, Home { keyspace: keyspace.clone(), bucket: *bucket, table }, now);
+            for table in Table::ALL {
+                let mut output = Output::new(
+                    self,
+                    Home { keyspace: keyspace.clone(), bucket: *bucket, table },
+                    until.segment,
+                    now,
+                );
                 self.copy(
                     &mut Scan::new(keyspace, table, frozen, [], Access::Streaming),
                     &mut output,
@@ -331,9 +385,9 @@ fn replay(log: &View, from: Position, clock: &mut HybridClock) -> io::Result<(Me
     while let Some(item) = reader.read()? {
         match item {
             Item::Record { payload, .. } => {
-                let (write, highest_stamp) = Write::from_record(payload)?;
+                let (write, highest_stamp, now) = Write::from_record(payload)?;
                 clock.observe(highest_stamp);
-                memtable.insert(write.destination, write.readings, write.arrival);
+                memtable.insert(&write.destination, write.content, now);
             }
             Item::Lost(count) => {
                 tracing::error!("the commit log is damaged: {count} readings are lost");

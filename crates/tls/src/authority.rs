@@ -3,21 +3,39 @@
 use jiff::{Timestamp, ToSpan, tz::TimeZone};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
-    KeyUsagePurpose, SanType,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    PublicKeyData, SanType, SignatureAlgorithm,
 };
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
 
-use crate::Identity;
+use crate::{Identity, NODE_HOST, SecretHash};
 
+pub use rcgen::Error as CertificateError;
+
+const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
 const VALID_YEARS: i16 = 10;
+const INTERMEDIATE_NAME: &str = "Longhaul node CA";
 
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    certificate: String,
+    is_root: bool,
+}
 
-/// Both as PEM.
+/// Both as PEM. An intermediate's certificate follows the one that it signed.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct KeyAndCertificate {
     pub key: String,
     pub certificate: String,
 }
+
+/// The key of a node that joins. It never leaves that node.
+pub struct NodeKey(KeyPair);
+
+/// A P-256 point.
+struct PublicKey<'a>(&'a [u8]);
 
 pub enum Purpose<'a> {
     /// A node, which serves as `hosts`, or a gateway's uplink. Only a node's certificate is good for a
@@ -38,22 +56,54 @@ pub enum Purpose<'a> {
 
 impl Authority {
     pub fn new(name: &str) -> Result<Self, rcgen::Error> {
-        let mut params = params(name, &[])?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        CertifiedIssuer::self_signed(params, KeyPair::generate()?).map(Self)
+        let (params, key) =
+            (ca_params(name, BasicConstraints::Unconstrained)?, KeyPair::generate_for(ALGORITHM)?);
+        Ok(Self {
+            certificate: params.self_signed(&key)?.pem(),
+            issuer: Issuer::new(params, key),
+            is_root: true,
+        })
+    }
+
+    /// The authority that nodes hold to admit others, so that the root's key can stay offline.
+    pub fn new_intermediate(&self) -> Result<KeyAndCertificate, rcgen::Error> {
+        let (params, key) = (
+            ca_params(INTERMEDIATE_NAME, BasicConstraints::Constrained(0))?,
+            KeyPair::generate_for(ALGORITHM)?,
+        );
+        Ok(KeyAndCertificate {
+            certificate: params.signed_by(&key, &self.issuer)?.pem(),
+            key: key.serialize_pem(),
+        })
+    }
+
+    /// Opens what [`Self::new_intermediate`] made.
+    pub fn intermediate(
+        KeyAndCertificate { key, certificate }: KeyAndCertificate,
+    ) -> Result<Self, rcgen::Error> {
+        let params = ca_params(INTERMEDIATE_NAME, BasicConstraints::Constrained(0))?;
+        Ok(Self { issuer: Issuer::new(params, KeyPair::from_pem(&key)?), certificate, is_root: false })
     }
 
     pub fn own(&self) -> KeyAndCertificate {
-        KeyAndCertificate { key: self.0.key().serialize_pem(), certificate: self.0.pem() }
+        KeyAndCertificate { key: self.issuer.key().serialize_pem(), certificate: self.certificate.clone() }
     }
 
     pub fn issue(&self, purpose: &Purpose<'_>) -> Result<KeyAndCertificate, rcgen::Error> {
+        let key = KeyPair::generate_for(ALGORITHM)?;
+        Ok(KeyAndCertificate {
+            certificate: self.certify(purpose, key.public_key_raw())?,
+            key: key.serialize_pem(),
+        })
+    }
+
+    pub fn certify(&self, purpose: &Purpose<'_>, public_key: &[u8]) -> Result<String, rcgen::Error> {
         let (mut params, usages) = match *purpose {
             Purpose::Member { identity, hosts } => {
                 let mut params = params(identity.name(), hosts)?;
                 params.subject_alt_names.push(SanType::URI(identity.to_string().try_into()?));
                 let is_node = matches!(identity, Identity::Node { .. });
+                params.subject_alt_names.extend(is_node.then_some(SanType::DnsName(NODE_HOST.try_into()?)));
                 (params, if is_node { vec![ServerAuth, ClientAuth] } else { vec![ClientAuth] })
             }
             Purpose::Listener { name, hosts } => (params(name, hosts)?, vec![ServerAuth]),
@@ -63,12 +113,52 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = usages;
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
-        Ok(KeyAndCertificate {
-            certificate: params.signed_by(&key, &self.0)?.pem(),
-            key: key.serialize_pem(),
-        })
+        let own = if self.is_root { "" } else { &self.certificate };
+        Ok(params.signed_by(&PublicKey(public_key), &self.issuer)?.pem() + own)
     }
+}
+
+impl KeyAndCertificate {
+    /// The hash of the first certificate, as TLS shows it.
+    pub fn fingerprint(&self) -> Option<SecretHash> {
+        CertificateDer::from_pem_slice(self.certificate.as_bytes()).ok().map(|first| SecretHash::of(&first))
+    }
+}
+
+impl NodeKey {
+    pub fn new_pem() -> Result<String, rcgen::Error> {
+        Ok(KeyPair::generate_for(ALGORITHM)?.serialize_pem())
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Self, rcgen::Error> {
+        KeyPair::from_pem(pem).map(Self)
+    }
+
+    /// What only its holder can know, and which gives nothing away.
+    pub fn secret(&self) -> SecretHash {
+        SecretHash::of(self.0.serialized_der())
+    }
+
+    pub fn public(&self) -> &[u8] {
+        self.0.public_key_raw()
+    }
+}
+
+impl PublicKeyData for PublicKey<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        ALGORITHM
+    }
+}
+
+fn ca_params(name: &str, constraints: BasicConstraints) -> Result<CertificateParams, rcgen::Error> {
+    let mut params = params(name, &[])?;
+    params.is_ca = IsCa::Ca(constraints);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(params)
 }
 
 fn params(name: &str, hosts: &[&str]) -> Result<CertificateParams, rcgen::Error> {

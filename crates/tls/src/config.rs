@@ -3,11 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::client::WantsClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, SupportedProtocolVersion};
+
+use crate::KeyAndCertificate;
 
 /// `key` names the config key whose file is at fault.
 #[derive(Debug, thiserror::Error)]
@@ -53,16 +56,30 @@ pub fn client_config(
     own: Option<(&Path, &Path)>,
     versions: Versions,
 ) -> Result<Arc<ClientConfig>, TlsError> {
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_protocol_versions(versions.list())
-        .expect("ring has them");
-    let builder = builder.with_root_certificates(roots("ca", ca)?);
+    let builder = versions.client(roots("ca", ca)?);
     let Some((cert, key)) = own else { return Ok(Arc::new(builder.with_no_client_auth())) };
     let config = builder.with_client_auth_cert(certificates("cert", cert)?, private_key(key)?);
     config.map(Arc::new).map_err(unusable("key", key))
 }
 
+/// As [`client_config`] with TLS 1.3, from the texts themselves.
+pub fn client_config_of_pem(
+    ca: &str,
+    own: &KeyAndCertificate,
+) -> Result<Arc<ClientConfig>, Box<dyn std::error::Error + Send + Sync>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
+    let chain = CertificateDer::pem_slice_iter(own.certificate.as_bytes()).collect::<Result<_, _>>()?;
+    let key = PrivateKeyDer::from_pem_slice(own.key.as_bytes())?;
+    Ok(Arc::new(Versions::Tls13.client(roots.into()).with_client_auth_cert(chain, key)?))
+}
+
 impl Versions {
+    fn client(self, roots: Arc<RootCertStore>) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+        let builder = ClientConfig::builder_with_provider(provider()).with_protocol_versions(self.list());
+        builder.expect("ring has them").with_root_certificates(roots)
+    }
+
     fn list(self) -> &'static [&'static SupportedProtocolVersion] {
         static TLS13: [&SupportedProtocolVersion; 1] = [&rustls::version::TLS13];
         match self {

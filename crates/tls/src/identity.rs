@@ -4,12 +4,16 @@
 //! ```text
 //! longhaul://node/NAME
 //! longhaul://gateway/NAME/KEYSPACE
+//! longhaul://invited/NAME
 //! ```
 
 use std::fmt;
 
 use longhaul_core::KeyspaceName;
 use rustls::pki_types::CertificateDer;
+
+/// The host name in every node's certificate. Nodes dial each other by it, and then check the identity.
+pub const NODE_HOST: &str = "node.longhaul.invalid";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Identity {
@@ -21,6 +25,10 @@ pub enum Identity {
         name: String,
         keyspace: KeyspaceName,
     },
+    /// A join token. It may ask once for the certificate of this node, and do nothing else.
+    Invited {
+        name: String,
+    },
 }
 
 impl Identity {
@@ -30,13 +38,14 @@ impl Identity {
     }
 
     pub fn name(&self) -> &str {
-        let (Self::Node { name } | Self::Gateway { name, .. }) = self;
+        let (Self::Node { name } | Self::Gateway { name, .. } | Self::Invited { name }) = self;
         name
     }
 
     fn from_uri(uri: &str) -> Option<Self> {
         match uri.strip_prefix("longhaul://")?.split('/').collect::<Vec<_>>()[..] {
             ["node", name] => Some(Self::Node { name: name.into() }),
+            ["invited", name] => Some(Self::Invited { name: name.into() }),
             ["gateway", name, keyspace] => {
                 Some(Self::Gateway { name: name.into(), keyspace: keyspace.parse().ok()? })
             }
@@ -49,6 +58,7 @@ impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Node { name } => write!(f, "longhaul://node/{name}"),
+            Self::Invited { name } => write!(f, "longhaul://invited/{name}"),
             Self::Gateway { name, keyspace } => write!(f, "longhaul://gateway/{name}/{keyspace}"),
         }
     }

@@ -5,7 +5,7 @@ mod config;
 mod identity;
 mod secret;
 
-pub use authority::{Authority, KeyAndCertificate, Purpose};
-pub use config::{TlsError, Versions, client_config, provider, server_config};
-pub use identity::Identity;
+pub use authority::{Authority, CertificateError, KeyAndCertificate, NodeKey, Purpose};
+pub use config::{TlsError, Versions, client_config, client_config_of_pem, provider, server_config};
+pub use identity::{Identity, NODE_HOST};
 pub use secret::{SecretHash, new_secret};

@@ -19,9 +19,9 @@ pub fn new_secret() -> String {
 pub struct SecretHash(pub [u8; 32]);
 
 impl SecretHash {
-    pub fn of(secret: &str) -> Self {
+    pub fn of(secret: &(impl AsRef<[u8]> + ?Sized)) -> Self {
         let mut hash = [0; 32];
-        hash.copy_from_slice(digest::digest(&digest::SHA256, secret.as_bytes()).as_ref());
+        hash.copy_from_slice(digest::digest(&digest::SHA256, secret.as_ref()).as_ref());
         Self(hash)
     }
 }

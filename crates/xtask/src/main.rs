@@ -3,6 +3,8 @@
 mod bench;
 mod cassandra;
 mod clients;
+mod partition;
+mod plant;
 mod power_cut;
 mod real_data;
 
@@ -22,8 +24,12 @@ enum Task {
     Clients,
     /// Send the CSV files in $LONGHAUL_DATA through an outage and a crash, and read them back
     RealData,
-    /// Cut the power of a gateway's and a node's file systems under load. Needs root
+    /// Cut the power of a gateway's and of nodes' file systems under load. Needs root
     PowerCut,
+    /// Run two datacenters in network namespaces, far apart and then cut apart. Needs root
+    Partition,
+    /// Plant bugs in a copy of the ring, and show that the simulator catches each
+    Plant,
     /// Start, test on and measure real Apache Cassandra. Needs Java 17 and Maven
     #[command(subcommand)]
     Cassandra(cassandra::Task),
@@ -35,6 +41,8 @@ fn main() -> Result<()> {
         Task::Clients => clients::run(&build()?),
         Task::RealData => real_data::run(&build()?, &[]),
         Task::PowerCut => power_cut::run(&build()?),
+        Task::Partition => partition::run(&build()?),
+        Task::Plant => plant::run(),
         Task::Cassandra(task) => cassandra::run(task),
     }
 }

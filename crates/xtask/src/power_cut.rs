@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use longhaul_tests::{Cluster, Process, Programs, Version, eventually};
+use longhaul_tests::{Cluster, Load, Process, Programs, Version, eventually};
 use serde_json::json;
 
 use crate::output_of;
@@ -24,14 +24,18 @@ const ROUNDS: [(bool, bool); 6] =
 
 pub(crate) fn run(programs: &Programs) -> Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "mounting disk images needs root");
+    cut_gateway_and_node(programs).and_then(|()| cut_all_replicas(programs))
+}
+
+fn cut_gateway_and_node(programs: &Programs) -> Result<()> {
     let cluster = Cluster::new(programs);
     let (gateway_disk, node_disk) =
         (Image::new(&cluster.path("gateway-disk"))?, Image::new(&cluster.path("node-disk"))?);
-    let data_dir = |image: &Image| format!("data_dir={}/data", image.mount.display());
     // Small enough that cuts also land in flushes, merges and trims.
-    let start_gateway =
-        || cluster.start_gateway(&[&data_dir(&gateway_disk), "spool.max_bytes=16MiB", "uplink.linger_ms=2"]);
-    let start_node = || cluster.start_node(&[&data_dir(&node_disk), "storage.memtable_bytes=1MiB"]);
+    let start_gateway = || {
+        cluster.start_gateway(&[&gateway_disk.as_data_dir(), "spool.max_bytes=16MiB", "uplink.linger_ms=2"])
+    };
+    let start_node = || cluster.start_node(&[&node_disk.as_data_dir(), "storage.memtable_bytes=1MiB"]);
     let mut acknowledged = Vec::new();
 
     for (round, (cuts_gateway, cuts_node)) in ROUNDS.into_iter().enumerate() {
@@ -88,6 +92,47 @@ pub(crate) fn run(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
+/// R1: all replicas lose power together, under writes at QUORUM.
+fn cut_all_replicas(programs: &Programs) -> Result<()> {
+    let cluster = Cluster::with_datacenters(programs, &["eu:3"]);
+    let disks =
+        (0..3).map(|node| Image::new(&cluster.path(&format!("disk-{node}")))).collect::<Result<Vec<_>>>()?;
+    let start = || {
+        let start = |(node, disk): (_, &Image)| {
+            cluster.start_node_at(node, &[&disk.as_data_dir(), "storage.memtable_bytes=256KiB"])
+        };
+        Vec::from_iter(disks.iter().enumerate().map(start))
+    };
+    let (mut nodes, mut total) = (start(), 0);
+    for round in 0..3 {
+        let apis = || (0..3).map(|node| cluster.node_at(node)).collect();
+        let loads =
+            Vec::from_iter((0..6).map(|client| Load::start(&format!("r{round}c{client}"), apis(), "QUORUM")));
+        loads.iter().for_each(Load::goes_on);
+        nodes.iter().for_each(Process::freeze);
+        disks.iter().zip(&nodes).try_for_each(|(disk, node)| disk.cut_power(node))?;
+        nodes.clear();
+        let acknowledged = Vec::from_iter(loads.into_iter().map(Load::finish));
+        disks.iter().try_for_each(Image::restore_power)?;
+        nodes = start();
+        // With a node away, the other two must have a copy between them.
+        nodes.remove(round);
+        for written in acknowledged {
+            let missing = written.missing(&cluster.node_at((round + 1) % 3), "QUORUM");
+            ensure!(
+                missing == 0,
+                "round {round}: {missing} of {} acknowledged readings are lost",
+                written.count()
+            );
+            total += written.count();
+        }
+        nodes.clear();
+        nodes = start();
+    }
+    println!("power-cut: all {total} readings acknowledged at QUORUM survived 3 cuts of all their replicas");
+    Ok(())
+}
+
 /// An ext4 image that is mounted while this lives.
 struct Image {
     file: PathBuf,
@@ -101,6 +146,10 @@ impl Image {
         File::create(&image.file)?.set_len(IMAGE_BYTES)?;
         output_of(Command::new("mkfs.ext4").arg("-q").arg(&image.file))?;
         image.mount().map(|()| image)
+    }
+
+    fn as_data_dir(&self) -> String {
+        format!("data_dir={}/data", self.mount.display())
     }
 
     fn mount(&self) -> Result<()> {

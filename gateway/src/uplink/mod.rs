@@ -1,34 +1,32 @@
-//! The connection to the cluster: MQTT 5 over mutual TLS, to the first node that answers.
+//! The connection to the cluster: MQTT 5 over mutual TLS, to the first node that answers. While a better
+//! node may be had, the gateway keeps looking for it.
 
 pub(crate) mod forwarder;
+mod link;
 
-use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use bytes::Bytes;
-use longhaul_codec::uplink::{BATCH_TOPIC, MAX_PACKET_BYTES, Receipt};
+use anyhow::bail;
+use futures_util::future::join_all;
+use longhaul_codec::uplink::{Batch, Receipt};
 use longhaul_core::Stamp;
 use longhaul_daemon::{ConfigError, now, split_addresses};
 use longhaul_tls::Versions;
 use parking_lot::Mutex;
-use rumqttc::v5::mqttbytes::QoS;
-use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, Incoming, MqttOptions};
-use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
-use tokio::sync::mpsc;
+use rumqttc::TlsConfiguration;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::UplinkConfig;
 use crate::intake::Intake;
 use forwarder::Forwarder;
+use link::Link;
 
 const DEFAULT_LINGER_MS: u16 = 100;
 const BACKOFF_MS: std::ops::RangeInclusive<u64> = 100..=8000;
-const CONNECT_TIMEOUT_SECONDS: u64 = 10;
-/// Heartbeats find a dead link. MQTT's pings would queue behind a batch on a thin one, and end it.
-const KEEP_ALIVE: Duration = Duration::from_secs(3600);
-const QUEUE_PACKETS: usize = 16;
+/// Between looks for a better node. Each costs a TLS handshake with those that answer.
+const LOOK_PAUSE_MS: std::ops::RangeInclusive<u64> = 2000..=30_000;
+const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Uplink {
     nodes: Vec<(String, u16)>,
@@ -66,9 +64,17 @@ impl Uplink {
         let reconnect = async {
             let mut backoff_ms = *BACKOFF_MS.start();
             loop {
-                for (host, port) in &self.nodes {
+                let mut next = 0;
+                while let Some((host, port)) = self.nodes.get(next) {
                     let mut has_worked = false;
-                    let Err(error) = self.converse(name, host, *port, intake, &mut has_worked).await;
+                    let error = match self.converse(name, next, intake, &mut has_worked).await {
+                        Ok(better) => {
+                            next = better;
+                            continue;
+                        }
+                        Err(error) => error,
+                    };
+                    next += 1;
                     let error = format!("{host}:{port}: {error}");
                     let before = std::mem::replace(
                         &mut *self.state.lock(),
@@ -84,85 +90,88 @@ impl Uplink {
                         break;
                     }
                 }
-                // Jitter keeps a fleet from returning all at once.
-                tokio::time::sleep(Duration::from_millis(fastrand::u64(backoff_ms / 2..=backoff_ms))).await;
+                sleep(jittered(backoff_ms)).await;
                 backoff_ms = (backoff_ms * 2).min(*BACKOFF_MS.end());
             }
         };
         tokio::runtime::Handle::current().block_on(stop.run_until_cancelled(reconnect));
     }
 
+    /// Forwards to one node, until the link fails or there is a better node. It returns that one.
     async fn converse(
         &self,
         name: &str,
-        host: &str,
-        port: u16,
+        node: usize,
         intake: &Intake,
         has_worked: &mut bool,
-    ) -> anyhow::Result<Infallible> {
-        // A fresh client for each connection, at QoS 0: only receipts count, so rumqttc has nothing to keep.
-        let (client, events) = AsyncClient::new(self.options(name, host, port), QUEUE_PACKETS);
-        let (sender, mut receipts) = mpsc::channel(QUEUE_PACKETS);
-        let _socket = AbortOnDropHandle::new(tokio::spawn(pump(events, sender)));
-        let mut next_packet = async || match receipts.recv().await.context("the connection ended")? {
-            Ok(payload) => Ok(payload),
-            Err(error) => bail!("{error}"),
-        };
-        next_packet().await?;
-
+    ) -> anyhow::Result<usize> {
+        let (host, port) = &self.nodes[node];
+        let mut link = Link::open(name, host, *port, &self.tls).await?;
         let mut forwarder = Forwarder::new(&intake.spool, self.linger, Instant::now())?;
-        let mut commits = intake.watch_progress();
+        let (mut commits, is_degraded) = (intake.watch_progress(), std::cell::Cell::new(false));
         *self.state.lock() = LinkState { node: Some(format!("{host}:{port}")), error: None };
         tracing::info!("the uplink is connected to {host}:{port}");
+        let mut better = std::pin::pin!(self.find_better(name, node, &is_degraded));
         loop {
             while let Some(batch) = forwarder.poll_batch(Instant::now())? {
-                // If the connection has ended, the next packet says why.
-                let _ = client.publish(BATCH_TOPIC, QoS::AtMostOnce, false, batch).await;
+                link.send(batch).await;
             }
             tokio::select! {
-                packet = next_packet() => {
-                    let receipt = Receipt::decode(&packet?)?;
+                receipt = link.receipt() => {
+                    let receipt = receipt?;
                     intake.observe(receipt.stamp);
                     forwarder.handle_receipt(&receipt, Instant::now(), now())?;
                     intake.wake_stalled();
                     if receipt.stamp == Stamp::default() && self.nodes.len() > 1 {
                         bail!("the node can store nothing now: see its status");
                     }
+                    is_degraded.set(receipt.is_degraded);
                     *has_worked = true;
                 }
+                // What has no receipt yet is sent again there.
+                better = &mut better => return Ok(better),
                 _ = commits.changed() => {}
                 () = tokio::time::sleep_until(forwarder.next_poll(Instant::now()).into()) => {}
             }
         }
     }
 
-    fn options(&self, name: &str, host: &str, port: u16) -> MqttOptions {
-        let (mut options, mut network) = (MqttOptions::new(name, host, port), NetworkOptions::new());
-        network.set_tcp_nodelay(true);
-        options
-            .set_transport(Transport::tls_with_config(self.tls.clone()))
-            .set_network_options(network)
-            .set_connection_timeout(CONNECT_TIMEOUT_SECONDS)
-            .set_keep_alive(KEEP_ALIVE)
-            .set_max_packet_size(Some(MAX_PACKET_BYTES))
-            // By default it allocates room for 65,535 publishes.
-            .set_outgoing_inflight_upper_limit(QUEUE_PACKETS as u16);
-        options
+    /// The first sound node that is preferred to `current`, or while that one is degraded, any other.
+    async fn find_better(&self, name: &str, current: usize, is_degraded: &std::cell::Cell<bool>) -> usize {
+        let mut pause_ms = *LOOK_PAUSE_MS.start();
+        loop {
+            sleep(jittered(pause_ms)).await;
+            let others = (0..if is_degraded.get() { self.nodes.len() } else { current })
+                .filter(|&node| node != current);
+            let looks = join_all(others.map(async |node| {
+                timeout(LOOK_TIMEOUT, self.is_sound(name, node))
+                    .await
+                    .is_ok_and(|is_sound| is_sound)
+                    .then_some(node)
+            }))
+            .await;
+            if let Some(&better) = looks.iter().flatten().next() {
+                return better;
+            }
+            pause_ms = if looks.is_empty() {
+                *LOOK_PAUSE_MS.start()
+            } else {
+                (pause_ms * 3 / 2).min(*LOOK_PAUSE_MS.end())
+            };
+        }
+    }
+
+    async fn is_sound(&self, name: &str, node: usize) -> bool {
+        let (host, port) = &self.nodes[node];
+        let Ok(mut link) = Link::open(name, host, *port, &self.tls).await else { return false };
+        link.send(Batch { id: 0, writes: Vec::new() }.encode()).await;
+        link.receipt()
+            .await
+            .is_ok_and(|Receipt { stamp, is_degraded, .. }| stamp != Stamp::default() && !is_degraded)
     }
 }
 
-/// Passes on an empty payload for the CONNACK, then each message from the node, and at last the error.
-async fn pump(mut events: EventLoop, sender: mpsc::Sender<Result<Bytes, ConnectionError>>) {
-    loop {
-        let packet = match events.poll().await {
-            Ok(Event::Incoming(Incoming::ConnAck(_))) => Ok(Bytes::new()),
-            Ok(Event::Incoming(Incoming::Publish(publish))) => Ok(publish.payload),
-            Ok(_) => continue,
-            Err(error) => Err(error),
-        };
-        let has_ended = packet.is_err();
-        if sender.send(packet).await.is_err() || has_ended {
-            return;
-        }
-    }
+/// Jitter keeps a fleet from returning all at once.
+fn jittered(most_ms: u64) -> Duration {
+    Duration::from_millis(fastrand::u64(most_ms / 2..=most_ms))
 }

@@ -2,8 +2,6 @@
 
 mod differential;
 
-use std::collections::BTreeMap;
-
 use longhaul_codec::uplink::{Outcome, Verdict};
 use longhaul_codec::{Block, ReadingsBuilder};
 use longhaul_core::Value::{Bool, Float, Int};
@@ -14,35 +12,37 @@ pub use differential::compare;
 
 const DAY: i64 = 86_400;
 
-/// Makes a few keyspaces with one replica in `dc`. Each check has a device of its own. `now` is the backend's time.
-pub async fn run(backend: &dyn Backend, dc: &str, now: Timestamp) {
-    let create = async |name: &str, ttl: &str, bucket: &str| {
+/// Makes a few keyspaces: some with `replicas`, and one with a single replica in `dc`. Each check has a device
+/// of its own. `now` is the backend's time.
+pub async fn run(backend: &dyn Backend, dc: &str, replicas: &[(&str, u32)], now: Timestamp) {
+    let create = async |name: &str, ttl: &str, bucket: &str, replicas: &[(&str, u32)]| {
         let keyspace = Keyspace {
             ttl: parse(ttl),
             bucket: parse(bucket),
-            ..Keyspace::new(parse(name), BTreeMap::from([(dc.into(), 1)]))
+            ..Keyspace::new(parse(name), replicas.iter().map(|&(dc, count)| (dc.into(), count)).collect())
         };
         backend.change(Change::CreateKeyspace(keyspace.clone())).await.expect("a new keyspace");
         keyspace
     };
-    let (forever, month) = (create("for-ever", "forever", "1d").await, create("month", "30d", "1d").await);
+    let (forever, month) =
+        (create("for-ever", "forever", "1d", replicas).await, create("month", "30d", "1d", &[(dc, 1)]).await);
     let case = |name: &str| Case { backend, keyspace: forever.clone(), device: format!("{name}/7"), now };
     case("values").values_come_back_bit_for_bit().await;
     case("latest").latest_goes_by_the_time_of_the_reading().await;
     case("conflicts").the_last_write_wins_whatever_is_resent().await;
     case("corrections").a_correction_wins_whatever_its_value_and_ttl().await;
-    Case { keyspace: month, ..case("ttl") }.ttl_counts_from_the_time_of_the_reading().await;
+    Case { keyspace: month.clone(), ..case("ttl") }.ttl_counts_from_the_time_of_the_reading().await;
     case("masks").latest_falls_back_past_an_expired_correction().await;
     case("expired").live_readings_are_found_among_many_expired_ones().await;
     case("deletes").a_delete_takes_what_was_written_before_it_whenever_that_arrives().await;
     case("clocks").a_fast_clock_makes_no_delete_take_later_writes().await;
     case("wide").latest_falls_back_for_thousands_of_metrics_at_once().await;
     case("text").long_texts_are_paged().await;
-    Case { keyspace: create("narrow", "forever", "1s").await, ..case("buckets") }
+    Case { keyspace: create("narrow", "forever", "1s", replicas).await, ..case("buckets") }
         .live_readings_are_found_among_many_expired_buckets()
         .await;
     case("fleet").a_fleet_is_paged_in_order_of_name().await;
-    case("levels").a_level_is_never_pretended().await;
+    Case { keyspace: month, ..case("levels") }.a_level_is_never_pretended().await;
     case("catalog").the_catalog_keeps_its_rules(dc).await;
 }
 
@@ -295,7 +295,12 @@ impl Case<'_> {
         let (name, ttl) = (self.keyspace.name.clone(), parse("2w"));
         assert_eq!(
             self.backend
-                .change(Change::AlterKeyspace { name: name.clone(), ttl: Some(ttl), consistency: None })
+                .change(Change::AlterKeyspace {
+                    name: name.clone(),
+                    ttl: Some(ttl),
+                    consistency: None,
+                    replicas: None
+                })
                 .await,
             Ok(())
         );

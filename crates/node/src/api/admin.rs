@@ -20,7 +20,7 @@ use super::{Caller, problem};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 
-type Answer = Result<Json<Value>, Problem>;
+pub(super) type Answer = Result<Json<Value>, Problem>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,6 +35,7 @@ struct NewKeyspace {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct KeyspaceChange {
+    replicas: Option<BTreeMap<String, u32>>,
     ttl: Option<Ttl>,
     consistency: Option<Consistency>,
 }
@@ -49,7 +50,7 @@ struct NewToken {
 }
 
 pub(super) async fn status(caller: Caller) -> Json<Value> {
-    let mut nodes = caller.node.backend.status();
+    let mut nodes = caller.node.backend.status().await;
     for node in &mut nodes {
         let visible =
             node.keyspace_problems.drain(..).filter(|(name, _)| caller.grant.allows(Role::Read, Some(name)));
@@ -92,8 +93,12 @@ pub(super) async fn create_keyspace(
 pub(super) async fn alter_keyspace(caller: Caller, Path(name): Path<String>, body: Body) -> Answer {
     let name: KeyspaceName = name.parse().map_err(Problem::bad_request)?;
     caller.require(Role::Admin, Some(&name))?;
-    let KeyspaceChange { ttl, consistency } = parse(body).await?;
-    change(&caller, Change::AlterKeyspace { name: name.clone(), ttl, consistency }).await?;
+    let KeyspaceChange { ttl, consistency, replicas } = parse(body).await?;
+    if replicas.is_some() {
+        // It moves data between nodes that other keyspaces share.
+        caller.require(Role::Admin, None)?;
+    }
+    change(&caller, Change::AlterKeyspace { name: name.clone(), ttl, consistency, replicas }).await?;
     Ok(Json(json!(caller.catalog()?.keyspace(&name).map_err(problem)?)))
 }
 
@@ -128,6 +133,6 @@ async fn change(caller: &Caller, change: Change) -> Result<(), Problem> {
     caller.node.backend.change(change).await.map_err(problem)
 }
 
-async fn parse<T: DeserializeOwned>(body: Body) -> Result<T, Problem> {
+pub(super) async fn parse<T: DeserializeOwned>(body: Body) -> Result<T, Problem> {
     serde_json::from_slice(&collect(body, MAX_BODY_BYTES).await?).map_err(Problem::bad_request)
 }

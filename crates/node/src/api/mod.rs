@@ -2,6 +2,7 @@
 
 mod admin;
 mod readings;
+mod ring;
 
 use std::sync::Arc;
 
@@ -26,6 +27,13 @@ pub(crate) fn routes(node: Arc<Shared>) -> Router {
         .route("/v1/keyspaces/{name}", patch(admin::alter_keyspace))
         .route("/v1/tokens", get(admin::list_tokens).post(admin::create_token))
         .route("/v1/tokens/{name}", delete(admin::revoke_token))
+        .route("/v1/ring", get(ring::describe))
+        .route("/v1/ring/invitations", post(ring::invite))
+        .route("/v1/ring/decommission", post(ring::decommission))
+        .route("/v1/ring/remove", post(ring::remove))
+        .route("/v1/ring/replace", post(ring::replace))
+        .route("/v1/ring/recover", post(ring::recover))
+        .route("/v1/repair", post(ring::repair))
         .with_state(node)
 }
 

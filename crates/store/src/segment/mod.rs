@@ -4,8 +4,9 @@
 //! chunk | chunk | … | footer | footer's length (u32 LE)
 //!
 //! chunk    postcard: a list of blocks, nearly always one
-//! footer   sealed "LHSG", version 1: keyspace, bucket width, table, summary, readings, Bloom filter,
-//!          and for each chunk: its first and last (device, time), times, last lapse, offset, length, CRC-32
+//! footer   sealed "LHSG", version 1: keyspace, bucket width, table, generation, summary, readings,
+//!          Bloom filter, and for each chunk: its first and last (device, time), times, last lapse,
+//!          offset, length, CRC-32
 //! ```
 //!
 //! A busy device fills many chunks, and quiet devices share one. The Bloom filter holds the tokens of
@@ -43,6 +44,7 @@ pub(crate) struct Home {
 #[derive(Serialize, Deserialize)]
 struct Footer {
     home: Home,
+    generation: u64,
     summary: Summary,
     readings: u64,
     bloom_hashes: u32,
@@ -64,6 +66,8 @@ pub(crate) struct Chunk {
 pub(crate) struct Segment {
     pub(crate) number: u64,
     pub(crate) home: Home,
+    /// Of the newest flush that any of its cells came from.
+    pub(crate) generation: u64,
     pub(crate) summary: Summary,
     pub(crate) readings: u64,
     pub(crate) bytes: u64,
@@ -96,10 +100,10 @@ impl Segment {
             file.read_at(&mut sealed, start)?;
             FORMAT.unseal::<Footer>(&sealed)
         };
-        let Footer { home, summary, readings, bloom_hashes, bloom_bits, chunks } =
+        let Footer { home, generation, summary, readings, bloom_hashes, bloom_bits, chunks } =
             read_footer().map_err(|error| unreadable(&path, &error))?;
         let bloom = BloomFilter::from_vec(bloom_bits).seed(&0).hashes(bloom_hashes);
-        Ok(Self { number, home, summary, readings, bytes, chunks, bloom, path, file })
+        Ok(Self { number, home, generation, summary, readings, bytes, chunks, bloom, path, file })
     }
 
     /// `false` if the segment certainly has none of these readings.
@@ -117,7 +121,7 @@ impl Segment {
         };
         let in_series =
             || metrics.0.is_empty() || metrics.0.iter().any(|metric| holds(device.of_metric(metric)));
-        self.home.table == Table::Latest || (in_buckets() && in_series())
+        self.home.table != Table::History || (in_buckets() && in_series())
     }
 
     /// The chunks that may hold the device's cells in `times`, each with bounds on those cells.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use fastbloom::BloomFilter;
 use longhaul_codec::{Block, DeviceReadings, Readings, Series, wire};
-use longhaul_core::{Bucket, Cell, DeviceId, Timestamp, Token};
+use longhaul_core::{BucketWidth, Cell, DeviceId, Timestamp, Token};
 use longhaul_log::File;
 
 use super::{Chunk, FORMAT, Footer, Home, Segment, path};
@@ -21,9 +21,12 @@ const BLOOM_FALSE_POSITIVES: f64 = 0.01;
 pub(crate) struct Output<'a> {
     store: &'a Store,
     home: Home,
+    generation: u64,
     now: Timestamp,
     writers: BTreeMap<Shelf, Writer>,
     unfinished: Vec<u64>,
+    /// Whether a deleted cell was left out.
+    pub(crate) has_erased: bool,
 }
 
 struct Writer {
@@ -40,8 +43,24 @@ struct Writer {
 }
 
 impl<'a> Output<'a> {
-    pub(crate) fn new(store: &'a Store, home: Home, now: Timestamp) -> Self {
-        Self { store, home, now, writers: BTreeMap::new(), unfinished: Vec::new() }
+    pub(crate) fn new(store: &'a Store, home: Home, generation: u64, now: Timestamp) -> Self {
+        Self {
+            store,
+            home,
+            generation,
+            now,
+            writers: BTreeMap::new(),
+            unfinished: Vec::new(),
+            has_erased: false,
+        }
+    }
+
+    pub(crate) fn bucket_width(&self) -> BucketWidth {
+        self.home.bucket
+    }
+
+    pub(crate) fn revised_table(&self) -> Option<Table> {
+        Some(self.home.table).filter(|&table| self.has_erased || table != Table::History)
     }
 
     /// Takes cells that come after all earlier ones, by device and then time.
@@ -92,7 +111,7 @@ impl<'a> Output<'a> {
         let mut segments = Vec::new();
         for writer in std::mem::take(&mut self.writers).into_values() {
             let number = writer.number;
-            writer.finish(&self.home)?;
+            writer.finish(&self.home, self.generation)?;
             segments.push(Segment::open(&**disk, segment_dir, number)?);
         }
         if !segments.is_empty() {
@@ -173,20 +192,14 @@ impl Writer {
         let mut tokens = vec![device];
         for Series { metric, cells } in readings.series.iter().filter(|_| home.table == Table::History) {
             tokens.push(device.of_metric(metric));
-            let mut rest = &cells[..];
-            while let Some(cell) = rest.first() {
-                let bucket = Bucket::of(cell.time, home.bucket);
-                tokens.push(device.in_bucket(bucket));
-                let end = Bucket(bucket.0 + 1).start(home.bucket);
-                rest = &rest[rest.partition_point(|cell| cell.time < end)..];
-            }
+            tokens.extend(Series::by_bucket(cells, home.bucket).map(|(bucket, _)| device.in_bucket(bucket)));
         }
         tokens.sort_unstable();
         tokens.dedup();
         self.tokens.extend(tokens.into_iter().map(|token| token.0));
     }
 
-    fn finish(mut self, home: &Home) -> io::Result<()> {
+    fn finish(mut self, home: &Home, generation: u64) -> io::Result<()> {
         self.write_chunk(home)?;
         self.tokens.sort_unstable();
         self.tokens.dedup();
@@ -197,6 +210,7 @@ impl Writer {
         }
         let mut bytes = FORMAT.seal(&Footer {
             home: home.clone(),
+            generation,
             summary: self.summary,
             readings: self.readings,
             bloom_hashes: bloom.num_hashes(),

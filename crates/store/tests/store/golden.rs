@@ -17,5 +17,5 @@ fn the_golden_store_opens_whole() {
     assert_eq!(found.collect::<Vec<_>>(), [(at(START - 1), Value::Int(1)), (at(START), Value::Int(2))]);
     assert_eq!(latest_values(&store, START), [Value::Int(2), Value::Int(3)]);
     assert_eq!(latest_values(&store, START + 60), [Value::Int(2)]);
-    assert_eq!(store.stats().segments, 4);
+    assert_eq!(store.stats().segments, 6);
 }

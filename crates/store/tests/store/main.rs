@@ -8,6 +8,7 @@ mod golden;
 mod model;
 mod power_cuts;
 mod reads;
+mod replicas;
 
 use std::io;
 use std::path::Path;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use longhaul_codec::{Block, ReadingsBuilder};
 use longhaul_core::*;
 use longhaul_log::FakeDisk;
-use longhaul_store::{Destination, Limits, Store, Wait, Write};
+use longhaul_store::{Cells, Destination, Limits, Reader, Store, Table, Wait, Write};
 
 const START: i64 = 1_800_000_000;
 const TINY: Limits =
@@ -52,7 +53,11 @@ fn put(device: &str, metric: &str, time: i64, value: i64) -> Put {
     }
 }
 
-fn commit(store: &Store, puts: impl IntoIterator<Item = Put>, now: i64) -> io::Result<()> {
+fn destination() -> Destination {
+    Destination { keyspace: KeyspaceName::default(), bucket: "1m".parse().unwrap() }
+}
+
+fn write(puts: impl IntoIterator<Item = Put>, now: i64) -> Write {
     let mut builder = ReadingsBuilder::default();
     for put in puts {
         let (device, metric) = (builder.device(&put.device).unwrap(), builder.metric(&put.metric).unwrap());
@@ -63,16 +68,24 @@ fn commit(store: &Store, puts: impl IntoIterator<Item = Put>, now: i64) -> io::R
             Cell { time: at(put.time), stamp: Stamp(at(put.stamp)), terms, value: put.value },
         );
     }
-    let destination = Destination {
-        keyspace: KeyspaceName::default(),
-        bucket: "1m".parse().unwrap(),
-        default_ttl: Ttl::FOREVER,
-    };
-    store.commit(vec![Write::new(destination, Block::encode(builder.finish()), at(now)).0])
+    Write::admit(destination(), Block::encode(builder.finish()), Ttl::FOREVER, at(now)).0
+}
+
+fn commit(store: &Store, puts: impl IntoIterator<Item = Put>, now: i64) -> io::Result<()> {
+    store.commit(vec![write(puts, now)], at(now))
 }
 
 fn delete(store: &Store, device: &str, times: TimeRange, now: i64) -> io::Result<()> {
-    store.delete(KeyspaceName::default(), device.parse().unwrap(), times, at(now)).map(drop)
+    let deletions = vec![(device.parse().unwrap(), Deletion { times, stamp: Stamp(at(now)) })];
+    store.commit(vec![Write::encode(destination(), Cells { deletions, ..Cells::default() })], at(now))
+}
+
+fn read<T>(store: &Store, read: impl FnOnce(Reader<'_>) -> T) -> T {
+    read(Reader { store, from: &destination(), owns: None, wait: Wait::ForDisk })
+}
+
+fn page(store: &Store, query: &RangeQuery, now: i64) -> io::Result<Page<Held>> {
+    read(store, |reader| reader.history(query, false, at(now)))
 }
 
 fn all_of(device: &str, limit: usize) -> RangeQuery {
@@ -88,12 +101,12 @@ fn all_of(device: &str, limit: usize) -> RangeQuery {
 }
 
 /// Every page of a range.
-fn range(store: &Store, mut query: RangeQuery, now: i64) -> Vec<Reading> {
+fn history(store: &Store, mut query: RangeQuery, now: i64) -> Vec<Held> {
     let mut readings = Vec::new();
     loop {
-        let page = store.range(&KeyspaceName::default(), &query, at(now)).unwrap();
+        let page = page(store, &query, now).unwrap();
         assert!(page.readings.len() <= query.limit);
-        query.after = page.readings.last().map(|last| (last.time, last.metric.clone()));
+        query.after = page.readings.last().map(|last| (last.cell.time, last.metric.clone()));
         readings.extend(page.readings);
         if !page.more {
             return readings;
@@ -101,14 +114,28 @@ fn range(store: &Store, mut query: RangeQuery, now: i64) -> Vec<Reading> {
     }
 }
 
-/// Every page of latest.
+fn range(store: &Store, query: RangeQuery, now: i64) -> Vec<Reading> {
+    history(store, query, now).into_iter().map(Reading::from).collect()
+}
+
+/// Every page of latest. A cell that cannot be shown, and has not lapsed, sends its reader to history.
 fn latest(store: &Store, devices: Devices, limit: usize, now: i64) -> Vec<Reading> {
+    let shown = |held: Held| {
+        let is_deleted = store.deletions(&KeyspaceName::default(), &held.device).cover(&held.cell);
+        if held.cell.lapse() <= at(now) || (held.cell.stands_as_latest(at(now)) && !is_deleted) {
+            return Some(held).filter(|held| held.cell.is_live(at(now)));
+        }
+        let (metrics, times) =
+            (Metrics([held.metric].into()), TimeRange { last: held.cell.time, ..TimeRange::ALL });
+        let earlier = history(store, RangeQuery { metrics, times, ..all_of(&held.device, 1000) }, now);
+        earlier.into_iter().rfind(|held| !held.cell.terms.is_ahead())
+    };
     let (mut query, mut readings) =
         (LatestQuery { devices, metrics: Metrics::default(), after: None, limit }, Vec::new());
     loop {
-        let page = store.latest(&KeyspaceName::default(), &query, at(now), Wait::ForDisk).unwrap();
+        let page = read(store, |reader| reader.latest(&query)).unwrap();
         query.after = page.readings.last().map(|last| (last.device.clone(), last.metric.clone()));
-        readings.extend(page.readings);
+        readings.extend(page.readings.into_iter().filter_map(shown).map(Reading::from));
         if !page.more {
             return readings;
         }

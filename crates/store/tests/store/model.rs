@@ -146,6 +146,16 @@ fn run(seed: u64) {
         }
         assert_eq!(range(&store, query.clone(), now), model.range(&query, now), "seed {seed}, step {step}");
 
+        let marks =
+            read(&store, |reader| reader.buckets(&all_of(&query.device, 1000), at(now))).unwrap().readings;
+        let deletions = store.deletions(&KeyspaceName::default(), &query.device);
+        for reading in model.range(&query, now) {
+            let times = Bucket::of(reading.time, destination().bucket).times(destination().bucket);
+            let leads_to_it =
+                |mark: &Held| mark.cell.time == times.first && !deletions.cover_all(times, mark.cell.stamp);
+            assert!(marks.iter().any(leads_to_it), "seed {seed}, step {step}: no bucket for {reading:?}");
+        }
+
         let prefix = rng.choice(["", "", "b", "b/", "d"]).unwrap();
         let devices = match prefix {
             "" if rng.bool() => Devices::Named(DEVICES.iter().map(|name| name.parse().unwrap()).collect()),

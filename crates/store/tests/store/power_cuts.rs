@@ -69,7 +69,7 @@ fn damage_is_named_and_never_answered_with() {
     store.flush(at(START)).unwrap();
     let path = Path::new("/store/segments/0000000001.seg");
     disk.corrupt(path, |bytes| bytes[9] ^= 1);
-    let error = store.range(&KeyspaceName::default(), &all_of("a", 1), at(START)).unwrap_err();
+    let error = page(&store, &all_of("a", 1), START).unwrap_err();
     assert!(error.to_string().starts_with("/store/segments/0000000001.seg: a chunk's checksum"), "{error}");
 
     longhaul_log::Disk::remove(&disk, Path::new("/store/manifest")).unwrap();

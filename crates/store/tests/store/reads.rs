@@ -14,7 +14,7 @@ fn s6_a_query_over_all_of_time_costs_what_its_page_costs() {
 
     let cost = |query: &RangeQuery| {
         let (store, before) = (open(&disk, limits), disk.bytes_read());
-        let page = store.range(&KeyspaceName::default(), query, at(START)).unwrap();
+        let page = page(&store, query, START).unwrap();
         (page.readings.len(), page.more, disk.bytes_read() - before)
     };
     for order in [Order::OldestFirst, Order::NewestFirst] {
@@ -40,6 +40,6 @@ fn more_text_at_one_time_than_a_block_takes_is_stored_and_paged() {
         commit(&store, puts, START).unwrap();
     }
     store.compact(at(START)).unwrap();
-    let page = store.range(&KeyspaceName::default(), &all_of("a", 5000), at(START)).unwrap();
+    let page = page(&store, &all_of("a", 5000), START).unwrap();
     assert_eq!((page.readings.len(), page.more), (128, true));
 }

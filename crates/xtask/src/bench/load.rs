@@ -22,7 +22,11 @@ pub(crate) struct Truck {
 
 /// A message a second from each truck: `seq` counts, and the other four values walk at random.
 pub(crate) fn trucks(count: usize, messages_each: usize) -> Vec<Arc<Truck>> {
-    let start_ms = jiff::Timestamp::now().as_millisecond() - 1000 * messages_each as i64;
+    trucks_until(count, messages_each, 0)
+}
+
+pub(crate) fn trucks_until(count: usize, messages_each: usize, seconds_ago: usize) -> Vec<Arc<Truck>> {
+    let start_ms = jiff::Timestamp::now().as_millisecond() - 1000 * (messages_each + seconds_ago) as i64;
     let truck = |number: usize| {
         let (rng, topic) = (&mut Rng::with_seed(number as u64), format!("sensors/truck-{number}"));
         let (mut rpm, mut coolant, mut lat, mut lon) =

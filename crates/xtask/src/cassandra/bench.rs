@@ -38,15 +38,6 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
-    if cfg!(debug_assertions) {
-        // The peer runs in this program, so it must be as optimized as Longhaul.
-        let again = crate::cargo()
-            .args(["run", "--release", "--quiet", "--package", "xtask", "--"])
-            .args(std::env::args_os().skip(1))
-            .status()?;
-        ensure!(again.success(), "the benchmark failed");
-        return Ok(());
-    }
     ensure!(args.rounds > 0 && (1..=args.messages).contains(&args.devices), "nothing to measure");
     let (programs, cassandra, each) =
         (crate::build()?, Scratch::running(&["eu:1"])?, args.messages / args.devices);
@@ -126,24 +117,30 @@ impl Backlog {
         Ok(Self { gateway, node, link, cluster })
     }
 
-    fn connect(&self) {
-        self.link.set_down(false);
-        eventually("the uplink connects", || self.link.sent_bytes() > 0);
-    }
-
     fn drain(&self) -> Duration {
-        self.connect();
-        let (start, mut pending) = (Instant::now(), u64::MAX);
-        while pending > 0 {
-            let before = pending;
-            eventually("the drain goes on", || {
-                pending = self.cluster.gateway.ledger()["pending"].as_u64().unwrap_or(before);
-                pending < before
-            });
-            std::thread::sleep(Duration::from_millis(if pending > 0 { 20 } else { 0 }));
-        }
-        start.elapsed()
+        drain(&self.cluster, &self.link)
     }
+}
+
+fn connect(link: &Proxy) {
+    let before = link.sent_bytes();
+    link.set_down(false);
+    eventually("the uplink connects", || link.sent_bytes() > before);
+}
+
+/// Brings the gateway's link up, and returns the time from its first bytes until nothing is pending.
+pub(super) fn drain(cluster: &Cluster, link: &Proxy) -> Duration {
+    connect(link);
+    let (start, mut pending) = (Instant::now(), u64::MAX);
+    while pending > 0 {
+        let before = pending;
+        eventually("the drain goes on", || {
+            pending = cluster.gateway.ledger()["pending"].as_u64().unwrap_or(before);
+            pending < before
+        });
+        std::thread::sleep(Duration::from_millis(if pending > 0 { 20 } else { 0 }));
+    }
+    start.elapsed()
 }
 
 fn watch_memory(backlog: &Backlog, cassandra: &Process, readings: usize) -> Result<()> {
@@ -155,7 +152,7 @@ fn watch_memory(backlog: &Backlog, cassandra: &Process, readings: usize) -> Resu
             backlog.cluster.gateway.ledger()["forwarded"].to_string()
         );
     };
-    backlog.connect();
+    connect(&backlog.link);
     eventually("a fifth has drained", || {
         backlog.cluster.gateway.ledger()["forwarded"].as_u64() > Some(readings as u64 / 5)
     });

@@ -9,8 +9,8 @@ use longhaul_cassandra::Cassandra;
 use longhaul_codec::{Block, ReadingsBuilder};
 use longhaul_core::{Cell, Consistency, Devices, LatestQuery, MICROS_PER_SECOND, Stamp, TimeRange, Value};
 use longhaul_daemon::now;
-use longhaul_log::RealDisk;
-use longhaul_ring::{Limits, Ring};
+use longhaul_ring::tcp::RealHost;
+use longhaul_ring::{Ring, Seat, Settings};
 use longhaul_tests::Programs;
 use tokio::runtime::Runtime;
 
@@ -22,16 +22,20 @@ async fn open(cassandra: &Scratch, prefix: &str, name: &str) -> Cassandra {
 
 pub(super) fn it_conforms(_: &Programs, cassandra: &mut Scratch) -> Result<()> {
     Runtime::new()?.block_on(async {
-        conformance::run(&open(cassandra, "conformance", "eu-1").await, "eu", now()).await
+        conformance::run(&open(cassandra, "conformance", "eu-1").await, "eu", &[("eu", 1)], now()).await
     });
     Ok(())
 }
 
 pub(super) fn it_answers_as_the_embedded_backend_does(_: &Programs, cassandra: &mut Scratch) -> Result<()> {
     let seeds = std::env::var("LONGHAUL_SEEDS").map_or(Ok(6), |seeds| seeds.parse())?;
-    let ring =
-        Ring::open(Arc::new(RealDisk), &cassandra.dir().join("ring"), "eu-1", "eu", Limits::default())?;
+    let ring = Ring::open(
+        Arc::new(RealHost(None)),
+        &cassandra.dir().join("ring"),
+        Settings::new(Seat::new("eu-1", "eu", "")),
+    )?;
     Runtime::new()?.block_on(async {
+        ring.start().await;
         let compared =
             conformance::compare([&ring, &open(cassandra, "mix", "eu-1").await], "eu", 0..seeds).await;
         assert!(compared > 1000, "only {compared} readings were compared");

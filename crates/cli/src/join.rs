@@ -1,0 +1,112 @@
+//! `longhaul join`: from a token to a running node.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use longhaul_daemon::ConfigArgs;
+use longhaul_node::enrol::JoinToken;
+use longhaul_tls::{NodeKey, SecretHash};
+use tokio_util::sync::CancellationToken;
+
+use crate::files::{Files, NodeConfig};
+use crate::init::{BASE_PORTS, DEFAULT_BASE_PORT, HOSTS, NODE_PORTS};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// What `longhaul ring invite` printed
+    #[arg(env = "LONGHAUL_JOIN_TOKEN", hide_env_values = true)]
+    token: String,
+    /// Where the node's config, certificates and data go [default: the node's name]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// The address of this machine that the other nodes, gateways and clients reach
+    #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into())]
+    listen: IpAddr,
+    /// A name that clients and gateways dial, for the certificate; may be repeated
+    #[arg(long, value_name = "NAME")]
+    host: Vec<String>,
+    /// The first of three ports: HTTP, MQTT and the ring
+    #[arg(long, value_name = "PORT", default_value_t = DEFAULT_BASE_PORT, value_parser = clap::value_parser!(u16).range(BASE_PORTS))]
+    base_port: u16,
+    /// Copies of a partition go to different racks
+    #[arg(long)]
+    rack: Option<String>,
+    /// Its weight among the nodes of its datacenter [default: 100]
+    #[arg(long)]
+    capacity: Option<NonZeroU16>,
+}
+
+pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result<()> {
+    let token = JoinToken::parse(&args.token)?;
+    let config = args.dir.clone().unwrap_or_else(|| token.name.clone().into()).join("node.toml");
+    if !config.exists() {
+        let Some(enrolled) = stop.run_until_cancelled(enrol(&args, &token, &config)).await else {
+            return Ok(());
+        };
+        enrolled?;
+    }
+    let file = ConfigArgs { config, set: Vec::new() };
+    let name: serde_json::Value = file.load()?;
+    ensure!(
+        name["name"] == token.name,
+        "{} is the config of {}: name another --dir",
+        file.config.display(),
+        name["name"]
+    );
+    eprintln!("From now on, start this node with: longhaul node --config {}", file.config.display());
+    crate::open_node(&file).await?.run(stop).await;
+    Ok(())
+}
+
+/// The config is written last, and the key first, so that a run which is cut short can be repeated.
+async fn enrol(args: &Args, token: &JoinToken, config: &Path) -> Result<()> {
+    ensure!(
+        !args.listen.is_unspecified(),
+        "--listen {}: name the address that other nodes reach",
+        args.listen
+    );
+    let listen = NODE_PORTS.map(|port| SocketAddr::new(args.listen, args.base_port + port));
+    for address in listen {
+        std::net::TcpListener::bind(address)
+            .with_context(|| format!("cannot listen on {address}: choose another --listen or --base-port"))?;
+    }
+    let (key_path, mut files) = (config.with_file_name("node.key"), Files::default());
+    if !key_path.exists() {
+        files.add(&key_path, NodeKey::new_pem()?);
+        std::mem::take(&mut files).write()?;
+    }
+    let key = NodeKey::from_pem(&std::fs::read_to_string(&key_path)?)
+        .with_context(|| format!("cannot use {}", key_path.display()))?;
+    let is_loopback = args.listen.is_loopback();
+    ensure!(
+        !is_loopback || token.is_for_loopback(),
+        "the cluster's nodes cannot reach {}: name this machine's address with --listen",
+        args.listen
+    );
+    let own = HOSTS.into_iter().filter(|_| is_loopback).map(str::to_owned).chain([args.listen.to_string()]);
+    let enrolment = token.enrol(&key, own.chain(args.host.iter().cloned()).collect()).await?;
+
+    let (rack, capacity) = enrolment.rack_and_capacity.unzip();
+    let mut ring_keys = format!("seeds = {:?}", enrolment.seeds);
+    ring_keys
+        .extend(args.rack.clone().or(rack).map(|rack| format!("\nrack = {}", serde_json::Value::from(rack))));
+    ring_keys.extend(args.capacity.or(capacity).map(|capacity| format!("\ncapacity = {capacity}")));
+    let listen = listen.map(|address| address.to_string());
+    let text = NodeConfig {
+        name: &token.name,
+        dc: &enrolment.dc,
+        hash: SecretHash(enrolment.admin_token_sha256),
+        listen: listen.each_ref().map(String::as_str),
+        authorities: "",
+        http_keys: if is_loopback { "" } else { "cert = \"node.pem\"\nkey = \"node.key\"\n" },
+        ring_keys: &ring_keys,
+    }
+    .text();
+    files.add(&config.with_file_name("ca.pem"), token.ca.clone());
+    files.add(&config.with_file_name("node.pem"), enrolment.certificate);
+    files.add_pair(&config.with_file_name("node-ca"), enrolment.issuer);
+    files.add(config, text);
+    files.write()
+}

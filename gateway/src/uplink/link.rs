@@ -1,0 +1,82 @@
+//! One MQTT connection to one node.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use longhaul_codec::uplink::{BATCH_TOPIC, MAX_PACKET_BYTES, Receipt};
+use rumqttc::v5::mqttbytes::QoS;
+use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, Incoming, MqttOptions};
+use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+const CONNECT_TIMEOUT_SECONDS: u64 = 10;
+/// Heartbeats find a dead link. MQTT's pings would queue behind a batch on a thin one, and end it.
+const KEEP_ALIVE: Duration = Duration::from_secs(3600);
+const QUEUE_PACKETS: usize = 16;
+
+/// A fresh client for each connection, at QoS 0: only receipts count, so rumqttc has nothing to keep.
+pub(super) struct Link {
+    client: AsyncClient,
+    packets: mpsc::Receiver<Result<Bytes, ConnectionError>>,
+    _socket: AbortOnDropHandle<()>,
+}
+
+impl Link {
+    pub(super) async fn open(
+        name: &str,
+        host: &str,
+        port: u16,
+        tls: &TlsConfiguration,
+    ) -> anyhow::Result<Self> {
+        let (client, events) = AsyncClient::new(options(name, host, port, tls), QUEUE_PACKETS);
+        let (sender, packets) = mpsc::channel(QUEUE_PACKETS);
+        let mut link =
+            Self { client, packets, _socket: AbortOnDropHandle::new(tokio::spawn(pump(events, sender))) };
+        link.next_packet().await.map(|_| link)
+    }
+
+    /// If the connection has ended, the next receipt says why.
+    pub(super) async fn send(&self, batch: Vec<u8>) {
+        let _ = self.client.publish(BATCH_TOPIC, QoS::AtMostOnce, false, batch).await;
+    }
+
+    pub(super) async fn receipt(&mut self) -> anyhow::Result<Receipt> {
+        Ok(Receipt::decode(&self.next_packet().await?)?)
+    }
+
+    async fn next_packet(&mut self) -> anyhow::Result<Bytes> {
+        self.packets.recv().await.context("the connection ended")?.map_err(|error| anyhow!("{error}"))
+    }
+}
+
+fn options(name: &str, host: &str, port: u16, tls: &TlsConfiguration) -> MqttOptions {
+    let (mut options, mut network) = (MqttOptions::new(name, host, port), NetworkOptions::new());
+    network.set_tcp_nodelay(true);
+    options
+        .set_transport(Transport::tls_with_config(tls.clone()))
+        .set_network_options(network)
+        .set_connection_timeout(CONNECT_TIMEOUT_SECONDS)
+        .set_keep_alive(KEEP_ALIVE)
+        .set_max_packet_size(Some(MAX_PACKET_BYTES))
+        // By default it allocates room for 65,535 publishes.
+        .set_outgoing_inflight_upper_limit(QUEUE_PACKETS as u16);
+    options
+}
+
+/// Passes on an empty payload for the CONNACK, then each message from the node, and at last the error.
+async fn pump(mut events: EventLoop, sender: mpsc::Sender<Result<Bytes, ConnectionError>>) {
+    loop {
+        let packet = match events.poll().await {
+            Ok(Event::Incoming(Incoming::ConnAck(_))) => Ok(Bytes::new()),
+            Ok(Event::Incoming(Incoming::Publish(publish))) => Ok(publish.payload),
+            Ok(_) => continue,
+            Err(error) => Err(error),
+        };
+        let has_ended = packet.is_err();
+        if sender.send(packet).await.is_err() || has_ended {
+            return;
+        }
+    }
+}

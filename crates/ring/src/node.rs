@@ -173,8 +173,7 @@ impl Node {
         };
         let adopted = self.tasks.on_disk(move || record.update(edit)).await;
         self.tasks.report("take up the cluster's new layout", adopted.clone());
-        self.charter_changed.notify_waiters();
-        adopted
+        adopted.map(|()| self.charter_changed.notify_waiters())
     }
 
     /// For what a restart may forget.

@@ -11,7 +11,9 @@ use crate::operator::{Operator, describe, is_settled};
 use crate::world::{World, pass, simulate};
 use crate::{edge, faults, replicas};
 
-const STORM_SECONDS: i64 = 45;
+const CHAOS_SECONDS: i64 = 45;
+/// This many in one second would be some loop that does not rest.
+const STORM_MESSAGES: usize = 10_000;
 const HEALING_SECONDS: u64 = 600;
 /// So small that stores flush, roll and merge all the time.
 const TINY: Limits =
@@ -29,7 +31,7 @@ pub(crate) struct Tally {
 pub(crate) fn run(seed: u64, is_verbose: bool) -> Result<Tally, String> {
     simulate(seed, async |world| {
         world.state().is_verbose = is_verbose;
-        let clients = storm(&world).await?;
+        let clients = chaos(&world).await?;
         heal(&world).await?;
         for node in world.members() {
             let mut answers = vec![clients.read_latest(&node, Consistency::One, true).await?];
@@ -44,6 +46,11 @@ pub(crate) fn run(seed: u64, is_verbose: bool) -> Result<Tally, String> {
                 ));
             }
         }
+        if let Some((second, count)) =
+            world.state().messages.iter().find(|(_, count)| **count > STORM_MESSAGES)
+        {
+            return Err(format!("a storm of {count} messages in second {second}"));
+        }
         let acknowledged = clients.history().calls.iter().filter(|call| call.acked.is_some()).count() as u64;
         let version = world.newest_charter().ok_or("no member is left")?.version;
         Ok(Tally {
@@ -56,7 +63,7 @@ pub(crate) fn run(seed: u64, is_verbose: bool) -> Result<Tally, String> {
 }
 
 /// Returns when all that it began has ended, and every fault is mended.
-async fn storm(world: &World) -> Result<Clients, String> {
+async fn chaos(world: &World) -> Result<Clients, String> {
     let datacenters = fastrand::choice([
         &[("eu", 3)][..],
         &[("eu", 4)],
@@ -80,7 +87,7 @@ async fn storm(world: &World) -> Result<Clients, String> {
     let clients = Clients::new(world, datacenters.len() == 1 && !may_add_datacenter);
     world.log(format!("{datacenters:?}, {hints:?}, with losses: {has_losses}"));
 
-    let (calm, mut tasks) = (world.now().plus_micros(STORM_SECONDS * MICROS_PER_SECOND), JoinSet::new());
+    let (calm, mut tasks) = (world.now().plus_micros(CHAOS_SECONDS * MICROS_PER_SECOND), JoinSet::new());
     let gateway = edge::run(clients.clone(), calm);
     tasks.spawn(async {
         tokio::time::timeout(std::time::Duration::from_secs(900), gateway)

@@ -35,7 +35,10 @@ impl Operator {
             let (_, seat) = fastrand::choice(Vec::from_iter(charter.seats())).expect("a member");
             let result = match fastrand::u8(..6) {
                 0 | 1 => self.join(&node.ring, &seat.dc).await,
-                2 => node.ring.decommission(&seat.name).await,
+                // A node that is left alone has nobody to tell it that its clock is wrong.
+                2 if charter.members.values().filter(|member| member.state == State::Active).count() > 2 => {
+                    node.ring.decommission(&seat.name).await
+                }
                 _ if !self.has_losses => alter(&node.ring, &charter).await,
                 _ => Ok(self.lose(&charter, &seat.name, &seat.dc).await?),
             };

@@ -1,7 +1,7 @@
 //! Machines, their disks and clocks, and the network between them. All chance comes from `fastrand`, and all
 //! time from tokio's paused clock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::io::ErrorKind;
 use std::path::Path;
@@ -39,6 +39,8 @@ pub(crate) struct State {
     pub(crate) delay_ms: u64,
     /// Bytes of writes that have gone from one datacenter to another.
     pub(crate) far_write_bytes: usize,
+    /// How many messages were sent in each second.
+    pub(crate) messages: BTreeMap<u64, usize>,
     pub(crate) is_verbose: bool,
     trace: Xxh3,
 }
@@ -260,6 +262,7 @@ impl World {
             let (now, state) = (self.now(), &mut *self.state());
             let is_far = state.machines[from].settings.seat.dc != state.machines[to].settings.seat.dc;
             state.far_write_bytes += if is_far && lane == Lane::Write { message.len() } else { 0 };
+            *state.messages.entry(self.began.elapsed().as_secs()).or_default() += 1;
             (now, from, to, message).hash(&mut state.trace);
             (
                 fastrand::u64(..=state.delay_ms * if is_far { 10 } else { 1 }),

@@ -30,8 +30,7 @@ const BUGS: [[&str; 4]; 3] = [
 ];
 
 pub(crate) fn run() -> Result<()> {
-    let (target, root) = (crate::target_dir()?, crate::root());
-    let copy = target.join("planted");
+    let (copy, root) = (crate::target_dir()?.join("planted"), crate::root());
     fs::create_dir_all(&copy)?;
     let sources = ["Cargo.toml", "Cargo.lock", "crates", "gateway", "tests"].map(|name| root.join(name));
     crate::output_of(Command::new("cp").arg("-R").args(sources).arg(&copy))?;
@@ -39,8 +38,9 @@ pub(crate) fn run() -> Result<()> {
         let source = fs::read_to_string(root.join(file))?;
         ensure!(source.matches(sound).count() == 1, "{file} has changed: plant {name} anew");
         fs::write(copy.join(file), source.replace(sound, planted))?;
+        // In a shared target directory, cargo would take a planted build for the sound one.
         let mut simulate = crate::cargo();
-        simulate.current_dir(&copy).env("CARGO_TARGET_DIR", &target).args([
+        simulate.current_dir(&copy).env("CARGO_TARGET_DIR", copy.join("target")).args([
             "run",
             "--quiet",
             "--package",

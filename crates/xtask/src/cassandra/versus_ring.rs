@@ -23,9 +23,9 @@ use crate::bench::load::{self, READINGS_A_MESSAGE};
 use crate::bench::spread;
 
 /// Rows in a batch, and batches in flight. The peer gets the best of these, which also warms its compiler.
-const BATCHINGS: [(usize, usize); 4] = [(25, 64), (100, 16), (100, 64), (400, 16)];
+const BATCHINGS: [(usize, usize); 4] = [(100, 16), (100, 64), (400, 16), (400, 64)];
 /// Each side gets the best of these.
-const READS_IN_FLIGHT: [usize; 3] = [24, 96, 384];
+const READS_IN_FLIGHT: [usize; 3] = [96, 384, 1024];
 const READ_FOR: Duration = Duration::from_secs(4);
 const READ_ROUNDS: usize = 3;
 
@@ -174,9 +174,7 @@ async fn cassandra(cassandra: &Scratch, args: &Args) -> Result<Rates> {
         Ok(future::try_join_all((0..in_flight).map(|_| reader())).await?.iter().sum())
     };
     // Until the JVM has compiled this path, it measures its compiler.
-    for _ in 0..2 {
-        best_reads(&read).await?;
-    }
+    best_reads(&read).await?;
     Ok(Rates { reads: best_reads(&read).await?, ..rates })
 }
 
@@ -250,7 +248,7 @@ async fn read_latest(cluster: &Cluster, devices: usize, connections: usize) -> R
                 let request = format!("GET /v1/latest?device=truck-{device}&consistency=QUORUM HTTP/1.1\r\nHost: n\r\nAuthorization: Bearer {token}\r\n\r\n");
                 socket.write_all(request.as_bytes()).await?;
                 answer.clear();
-                while !answer.ends_with(b"null}") {
+                while !answer.ends_with(b"null}\n") {
                     ensure!(socket.read_buf(&mut answer).await? > 0 && answer.starts_with(b"HTTP/1.1 200"), "{}", String::from_utf8_lossy(&answer));
                 }
                 ensure!(answer.iter().filter(|&&byte| byte == b'{').count() == 1 + READINGS_A_MESSAGE, "a device is not whole");

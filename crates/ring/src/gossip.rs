@@ -165,6 +165,9 @@ impl Node {
         if let Err(error) = step(&mut swim, &mut runtime) {
             tracing::debug!("gossip: {error}");
         }
+        // After taking a new life, foca probes nobody until its next update, which a node that is cut off or
+        // removed would never get.
+        let _ = swim.apply_many(std::iter::empty(), false, &mut runtime);
         if runtime.to_notify().is_some() {
             let mut peers = self.gossip.peers.lock();
             peers.values_mut().for_each(|peer| peer.is_active = false);

@@ -7,6 +7,7 @@ use longhaul_ring::{HintLimits, Limits};
 use tokio::task::JoinSet;
 
 use crate::clients::{Clients, DEVICES, device};
+use crate::history::SKEW_MICROS;
 use crate::operator::{Operator, describe, is_settled};
 use crate::world::{World, pass, simulate};
 use crate::{edge, faults, replicas};
@@ -33,6 +34,8 @@ pub(crate) fn run(seed: u64, is_verbose: bool) -> Result<Tally, String> {
         world.state().is_verbose = is_verbose;
         let clients = chaos(&world).await?;
         heal(&world).await?;
+        // Replicas may still differ in cells that are about to lapse.
+        pass(2 * SKEW_MICROS as u64 / 1000 + 1).await;
         for node in world.members() {
             let mut answers = vec![clients.read_latest(&node, Consistency::One, true).await?];
             for number in (0..DEVICES).filter(|number| node.index == 0 || number % 3 == node.index % 3) {

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use crate::catalog::CatalogTable;
 use crate::commitlog::CommitLogs;
 use crate::config::refusal;
-use crate::connection::{Connection, StartError};
+use crate::connection::{Connection, StartError, failure};
 use crate::peers::Peers;
 use crate::{Cluster, Node};
 
@@ -46,6 +46,9 @@ impl Node {
             error => error.into(),
         })?;
         if !catalog.current().keyspaces.contains_key(&KeyspaceName::default()) {
+            // Making the tables may have taken seconds, in which a new cluster has grown.
+            let learned = connection.session.refresh_metadata().await;
+            learned.map_err(|error| failure("cannot list Cassandra's nodes", error))?;
             let default = Keyspace::new(KeyspaceName::default(), connection.default_replicas());
             match catalog.change(&connection, Change::CreateKeyspace(default)).await {
                 Ok(()) | Err(Error::Exists(_)) => {}

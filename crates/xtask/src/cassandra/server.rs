@@ -1,14 +1,16 @@
 //! Real Apache Cassandra on loopback: fetched from Maven Central, with one 127.0.0.x address for each node.
 
-use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use longhaul::DcCount;
 use longhaul_tests::Process;
+use scylla::client::session_builder::SessionBuilder;
+use tokio::runtime::Runtime;
 
 pub(crate) const VERSION: &str = "5.0.9";
 /// The settings that Longhaul ships.
@@ -79,13 +81,26 @@ impl Servers {
             let sees = |peer| {
                 peer == node || logged(node, &format!("/{}:{} is now UP", host(peer), self.storage_port))
             };
-            logged(node, "Startup complete") && (0..self.nodes.len()).all(sees)
+            logged(node, "Startup complete") && (0..self.nodes.len()).all(sees) && self.lists_all(node)
         };
         Ok(started
             .into_iter()
             .zip(nodes)
             .map(|(process, &node)| process.ready_within(STARTUP * nodes.len() as u32, || is_ready(node)))
             .collect())
+    }
+
+    /// A peer is up before it owns tokens, and a driver is told of it only then.
+    fn lists_all(&self, node: usize) -> bool {
+        let listed = || {
+            let session =
+                Runtime::new().ok()?.block_on(SessionBuilder::new().known_node(self.address(node)).build());
+            Some(session.ok()?.get_cluster_state().get_nodes_info().len())
+        };
+        // On a thread of its own, since the caller's may be inside a runtime.
+        self.nodes.len() == 1
+            || thread::scope(|scope| scope.spawn(listed).join())
+                .is_ok_and(|listed| listed == Some(self.nodes.len()))
     }
 
     fn spawn(&self, node: usize, settings: &str, libraries: &Path) -> Result<Process> {

@@ -1,5 +1,6 @@
 //! Appending postcard values to a buffer, and taking them off its front.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,6 +23,12 @@ impl From<DecodeError> for std::io::Error {
 #[inline]
 pub fn put<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
     postcard::serialize_with_flavor(value, Append(out)).expect("a vector takes any value of ours");
+}
+
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Bytes {
+    let mut bytes = Vec::with_capacity(256);
+    put(&mut bytes, value);
+    bytes.into()
 }
 
 #[inline]

@@ -96,13 +96,10 @@ impl JoinToken {
     pub async fn enrol(&self, key: &NodeKey, hosts: Vec<String>) -> anyhow::Result<Enrolment> {
         let dialer =
             Dialer::new(client_config_of_pem(&self.ca, &self.credential).map_err(|error| anyhow!(error))?);
-        let (mut message, mut failures) = (Vec::new(), Vec::new());
-        wire::put(
-            &mut message,
-            &Application { public_key: key.public().into(), secret: key.secret().0, hosts },
-        );
+        let application = Application { public_key: key.public().into(), secret: key.secret().0, hosts };
+        let (message, mut failures) = (wire::encode(&application), Vec::new());
         for address in &self.seeds {
-            match dialer.call(address, None, Lane::Control, message.clone().into()).await {
+            match dialer.call(address, None, Lane::Control, message.clone()).await {
                 Ok(answer) => match wire::take::<Result<Enrolment, Error>>(&mut &answer[..])? {
                     Err(Error::Unavailable(cause)) => failures.push(format!("{address}: {cause}")),
                     answer => return Ok(answer?),
@@ -173,10 +170,8 @@ impl Registrar {
         token: SecretHash,
         mut message: &[u8],
     ) -> Result<Bytes, String> {
-        let (application, mut answer) =
-            (wire::take(&mut message).map_err(|error| error.to_string())?, Vec::new());
-        wire::put(&mut answer, &self.consider(name, token, application).await);
-        Ok(answer.into())
+        let application = wire::take(&mut message).map_err(|error| error.to_string())?;
+        Ok(wire::encode(&self.consider(name, token, application).await))
     }
 
     async fn consider(

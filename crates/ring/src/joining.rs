@@ -11,13 +11,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use longhaul_backend::{Error, require};
+use longhaul_codec::wire::encode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::message::Message;
 use crate::node::Node;
-use crate::peers::{decode, encode};
+use crate::peers::decode;
 use crate::{Charter, Lane, NodeId, Seat, Settings};
 
 const TRY_EVERY: Duration = Duration::from_millis(500);

@@ -6,16 +6,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use longhaul_backend::Error;
-use longhaul_codec::wire;
+use longhaul_codec::wire::{self, encode};
 use longhaul_core::Stamp;
-use serde::Serialize;
+
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use crate::charter::Version;
 use crate::message::{Answer, Call, Context, Failure, Header, Message, Reply, Request};
 use crate::node::Node;
-use crate::{Charter, Lane, NodeId};
+use crate::{Charter, NodeId};
 
 /// How often a call that waits looks whether gossip has given up on its node.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
@@ -30,7 +30,8 @@ impl Node {
         call: C,
     ) -> Result<C::Answer, Failure> {
         let (request, start): (Request, _) = (call.into(), Instant::now());
-        let kind = request.kind();
+        // Other calls wait on more than the node itself, so they do not show how quick it is.
+        let (kind, is_timed) = (request.kind(), matches!(request, Request::Gossip(_) | Request::Read(_)));
         let given_up = async {
             while start.elapsed() < kind.timeout {
                 sleep(LOOK_AGAIN).await;
@@ -52,7 +53,7 @@ impl Node {
             result = answered => result,
             failure = given_up => Err(failure),
         };
-        if matches!(kind.lane, Lane::Read | Lane::Control) {
+        if is_timed {
             let is_unreachable = matches!(result, Err(Failure::Unreachable(_)));
             self.gossip.note_latency(to, if is_unreachable { LOOK_AGAIN } else { start.elapsed() });
         }
@@ -84,8 +85,20 @@ impl Node {
         Err(Failure::Outdated.into_error())
     }
 
+    /// Runs `work`, unless the layout has changed since `planned`, and fails if it changes meanwhile.
+    pub(crate) async fn fenced<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        planned: Version,
+        work: impl FnOnce(Arc<Charter>) -> F,
+    ) -> Result<T, Failure> {
+        let answer = work(self.fence(planned)?).await?;
+        // A write that passes here was committed before the node knew of a newer layout, and so before any
+        // new owner could fetch from it. A read that passes ended before anything could be shed.
+        self.fence(planned).map(|_| answer)
+    }
+
     /// The charter to serve by, unless the layout has changed since `planned`.
-    pub(crate) fn fence(&self, planned: Version) -> Result<Arc<Charter>, Failure> {
+    fn fence(&self, planned: Version) -> Result<Arc<Charter>, Failure> {
         let charter = self.charter()?;
         if planned < charter.layout_since { Err(Failure::Outdated) } else { Ok(charter) }
     }
@@ -144,11 +157,8 @@ impl Node {
         request: Request,
     ) -> Result<Answer, Failure> {
         let is_fenced = request.kind().is_fenced;
-        let charter = || if is_fenced { self.fence(planned) } else { Ok(self.charter()?) };
-        let answer = request.serve(Context { node: self.clone(), from, charter: charter()? }).await?;
-        // A write that passes here was committed before the node knew of a newer layout, and so before any
-        // new owner could fetch from it. A read that passes ended before anything could be shed.
-        if is_fenced { charter().map(|_| answer) } else { Ok(answer) }
+        let serve = |charter| request.serve(Context { node: self.clone(), from, charter });
+        if is_fenced { self.fenced(planned, serve).await } else { Ok(serve(self.charter()?).await?) }
     }
 
     async fn send(&self, charter: &Arc<Charter>, to: NodeId, request: Request) -> Result<Answer, Failure> {
@@ -194,12 +204,6 @@ impl Node {
             self.replica.store.observe(stamp);
         }
     }
-}
-
-pub(crate) fn encode(value: &impl Serialize) -> Bytes {
-    let mut bytes = Vec::with_capacity(256);
-    wire::put(&mut bytes, value);
-    bytes.into()
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String> {

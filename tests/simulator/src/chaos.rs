@@ -85,7 +85,8 @@ async fn chaos(world: &World) -> Result<Clients, String> {
         })
         .await;
     world.state().machines.iter_mut().for_each(|machine| machine.skew_micros = faults::small_skew().abs());
-    let has_losses = fastrand::u8(..3) == 0;
+    // Only a second datacenter lets a whole one be lost, so those runs have losses more often.
+    let has_losses = fastrand::usize(..3) < datacenters.len();
     let may_add_datacenter = !has_losses && fastrand::u8(..3) == 0;
     let clients = Clients::new(world, datacenters.len() == 1 && !may_add_datacenter);
     world.log(format!("{datacenters:?}, {hints:?}, with losses: {has_losses}"));

@@ -72,7 +72,7 @@ impl Operator {
         {
             return Ok(());
         }
-        let is_whole_dc = charter.seats().any(|(_, seat)| seat.dc != dc) && fastrand::u8(..3) == 0;
+        let is_whole_dc = charter.seats().any(|(_, seat)| seat.dc != dc) && fastrand::u8(..3) > 0;
         let is_lost = |index: &usize| {
             let seat = &world.state().machines[*index].settings.seat;
             seat.name == name || (is_whole_dc && seat.dc == dc)

@@ -7,6 +7,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use longhaul_backend::Error;
+use longhaul_codec::wire::encode;
 use longhaul_codec::{DeviceReadings, Readings, ReadingsBuilder, Series};
 use longhaul_core::{Deletion, DeviceId, KeyspaceName, TimeRange, Timestamp, Token};
 use longhaul_store::{Cells, Destination, Mutation, Store, Sweep, Table, Write};
@@ -17,7 +18,7 @@ use super::digest::{GROUPS, Sums, hash};
 use crate::layout::RangeSet;
 use crate::message::{Context, Failure};
 use crate::node::Node;
-use crate::peers::encode;
+
 use crate::replica::Share;
 use crate::{Charter, NodeId};
 

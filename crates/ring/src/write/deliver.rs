@@ -245,10 +245,11 @@ impl Node {
                 )
                 .await;
         }
-        // The same fence as for a call, without encoding anything.
-        let destination = self.fence(charter.version)?.destination(keyspace)?;
-        self.commit(destination, share, *now).await?;
-        self.fence(charter.version).map(drop)
+        // Its own share is not encoded only to be decoded again.
+        let commit = |charter: Arc<Charter>| async move {
+            self.commit(charter.destination(keyspace)?, share, *now).await
+        };
+        self.fenced(charter.version, commit).await
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use longhaul_backend::{Error, Keyspace};
 use longhaul_codec::uplink::{Outcome, Refusal, Verdict};
-use longhaul_codec::{Block, Readings, Series};
+use longhaul_codec::{Block, DeviceReadings, Readings, Series};
 use longhaul_core::{Consistency, Shortfall, TimeRange, Token};
 use longhaul_store::{Destination, Table, Write};
 use tokio::time::{Instant, timeout_at};
@@ -28,6 +28,8 @@ pub(crate) struct Unmet {
     ranges: BTreeMap<Range, Shortfall>,
     /// Whether they stand for all ranges, since all have the same owners.
     is_all: bool,
+    /// Whether all other ranges have met the level. If not, nothing was sent.
+    has_stored_the_rest: bool,
     /// What the first replica to fail said.
     cause: Option<Error>,
 }
@@ -39,42 +41,42 @@ impl Node {
         level: Consistency,
         mut block: Block,
     ) -> Result<Outcome, Error> {
-        let (now, mut deadline, mut retries) =
-            (self.clock.now()?, Instant::now() + WRITE_TIMEOUT, Vec::new());
+        let (now, deadline, mut retries) = (self.clock.now()?, Instant::now() + WRITE_TIMEOUT, Vec::new());
         let destination = Destination { keyspace: keyspace.name.clone(), bucket: keyspace.bucket };
+        let mut is_stored = false;
         loop {
             let bytes = block.bytes().clone();
             let (write, mut outcome) = Write::admit(destination.clone(), block, keyspace.ttl, now);
-            let parcel = Parcel::of(&write, now);
-            let unmet = self.replicate(&parcel, Some(write), level, deadline).await?;
-            match unmet.require_none() {
-                Ok(()) => {}
-                // The hint is synced, and is never dropped, so it meets ANY.
-                Err(_) if level == Consistency::Any => self.keep_only_copy(&parcel).await?,
-                Err(error) if unmet.is_all => return Err(error),
-                // One dead set of replicas must not hold up the rest, which is sent again by itself.
-                Err(error) => {
-                    let (charter, destination) = (self.charter()?, destination.clone());
-                    let cut = move || {
-                        let mut rest = Block::decode(bytes)?.into_readings();
-                        let refusals = unmet.cut(
-                            &mut rest,
-                            &destination,
-                            &charter.layout.placement(&destination.keyspace),
-                        );
-                        Ok((refusals, Block::encode(rest)))
-                    };
-                    let refusals;
-                    (refusals, block) = self.tasks.compute(parcel.mutation.decoded_size(), cut).await?;
-                    if refusals.is_empty()
-                        || block.readings().devices.is_empty()
-                        || Instant::now() >= deadline
-                    {
-                        return Err(error);
+            if !is_stored {
+                let parcel = Parcel::of(&write, now);
+                let unmet = self.replicate(&parcel, Some(write), level, deadline).await?;
+                match unmet.require_none() {
+                    Ok(()) => {}
+                    // The hint is synced, and is never dropped, so it meets ANY.
+                    Err(_) if level == Consistency::Any => self.keep_only_copy(&parcel).await?,
+                    Err(error) if unmet.is_all => return Err(error),
+                    // One short set of replicas must not hold up the rest, which goes round again: to be
+                    // counted without the refused part, and to be sent if it has not been.
+                    Err(error) => {
+                        let (charter, to) = (self.charter()?, destination.clone());
+                        is_stored = unmet.has_stored_the_rest;
+                        let cut = move || {
+                            let mut rest = Block::decode(bytes)?.into_readings();
+                            let refusals =
+                                unmet.refusals(&rest, &to, &charter.layout.placement(&to.keyspace));
+                            refusals.iter().for_each(|refusal| {
+                                drop(rest.split_off(refusal.device.as_ref(), refusal.times))
+                            });
+                            Ok((refusals, Block::encode(rest)))
+                        };
+                        let refusals;
+                        (refusals, block) = self.tasks.compute(parcel.mutation.decoded_size(), cut).await?;
+                        if refusals.is_empty() || block.readings().devices.is_empty() {
+                            return Err(error);
+                        }
+                        retries.extend(refusals);
+                        continue;
                     }
-                    deadline = deadline.max(Instant::now() + Duration::from_secs(1));
-                    retries.extend(refusals);
-                    continue;
                 }
             }
             outcome.refusals.splice(..0, retries);
@@ -132,7 +134,7 @@ impl Node {
         );
         let ranges = hopeless(&open, &hopeful);
         if !ranges.is_empty() && level != Consistency::Any {
-            return Ok(Unmet { ranges, is_all, cause: None });
+            return Ok(Unmet { ranges, is_all, has_stored_the_rest: false, cause: None });
         }
 
         let waits_for_far = !matches!(level, Consistency::LocalOne | Consistency::LocalQuorum);
@@ -145,7 +147,12 @@ impl Node {
                     return Err(Failure::Outdated);
                 }
                 // Every range that is not listed has been synced by enough of its owners, in each layout.
-                return Ok(Unmet { ranges: hopeless(&open, &hopeful), is_all, cause });
+                return Ok(Unmet {
+                    ranges: hopeless(&open, &hopeful),
+                    is_all,
+                    has_stored_the_rest: true,
+                    cause,
+                });
             }
             match timeout_at(deadline, reports.recv()).await {
                 Ok(Some((node, Ok(())))) => {
@@ -174,40 +181,25 @@ impl Unmet {
         self.ranges.values().next().map_or(Ok(()), |&shortfall| Err(explain(shortfall, self.cause.as_ref())))
     }
 
-    /// Takes out the readings that did not meet their level, in history or in latest. There is one refusal
+    /// Covers the readings that did not meet their level, in history or in latest. There is one refusal
     /// for a device at most, so a receipt stays small.
-    fn cut(&self, readings: &mut Readings, to: &Destination, placement: &Placement<'_>) -> Vec<Refusal> {
-        let (shortfall_of, mut refusals) =
-            (|token| self.ranges.get(&placement.range_of(token)).copied(), Vec::new());
-        readings.devices.retain_mut(|held| {
+    fn refusals(&self, readings: &Readings, to: &Destination, placement: &Placement<'_>) -> Vec<Refusal> {
+        let shortfall_of = |token| self.ranges.get(&placement.range_of(token)).copied();
+        let refusal = |held: &DeviceReadings| {
             let token = Token::of_device(&to.keyspace, &held.device);
             let buckets = held.series.iter().flat_map(|series| Series::by_bucket(&series.cells, to.bucket));
             let of_history = buckets.filter_map(|(bucket, _)| {
                 Some((shortfall_of(token.in_bucket(bucket))?, bucket.times(to.bucket)))
             });
-            let unmet = shortfall_of(token)
-                .map(|shortfall| (shortfall, TimeRange::ALL))
+            let of_latest = shortfall_of(token).map(|shortfall| (shortfall, TimeRange::ALL));
+            let (shortfall, times) = of_latest
                 .into_iter()
-                .chain(of_history);
-            let Some((shortfall, times)) =
-                unmet.reduce(|(first, times), (_, more)| (first, times.union(more)))
-            else {
-                return true;
-            };
+                .chain(of_history)
+                .reduce(|(first, times), (_, more)| (first, times.union(more)))?;
             let reason = explain(shortfall, self.cause.as_ref()).to_string();
-            refusals.push(Refusal {
-                device: Some(held.device.clone()),
-                times,
-                verdict: Verdict::Retry,
-                reason,
-            });
-            held.series.retain_mut(|Series { cells, .. }| {
-                cells.drain(Series::span(cells, times));
-                !cells.is_empty()
-            });
-            !held.series.is_empty()
-        });
-        refusals
+            Some(Refusal { device: Some(held.device.clone()), times, verdict: Verdict::Retry, reason })
+        };
+        readings.devices.iter().filter_map(refusal).collect()
     }
 }
 

@@ -40,11 +40,23 @@ fn each_level_needs_what_it_says_and_fails_at_once_without_it() {
 
 #[test]
 fn one_dead_set_of_replicas_holds_up_only_its_own_partitions() {
+    assert_only_some_are_held_up(|world, victim| world.power_off(victim));
+}
+
+#[test]
+fn replicas_that_are_up_but_never_sync_hold_up_only_their_own_partitions() {
+    assert_only_some_are_held_up(|world, victim| world.state().machines[victim].disk_ms = 60_000);
+}
+
+/// Two of six nodes are `harmed`.
+fn assert_only_some_are_held_up(harm: fn(&World, usize)) {
     simulate(2, async |world| {
         world.found(&[("eu", 6)], |_| ()).await;
-        [4, 5].into_iter().for_each(|victim| world.power_off(victim));
-        let fleet = || (0..300).map(|number| (format!("truck-{number}"), 0, number));
+        [4, 5].into_iter().for_each(|victim| harm(&world, victim));
+        let (start, fleet) =
+            (Instant::now(), || (0..300).map(|number| (format!("truck-{number}"), 0, number)));
         let outcome = write_for(&node(&world, 0), Quorum, None, fleet()).await.unwrap();
+        assert!(start.elapsed().as_secs() <= 13);
         assert!((30..200).contains(&outcome.refusals.len()), "{outcome:?}");
         assert!(outcome.refusals.iter().all(|refusal| refusal.reason.contains("needed 2, alive 1")));
         let named = fleet()

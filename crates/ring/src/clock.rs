@@ -46,7 +46,16 @@ impl Clock {
         if !self.is_confirmed.load(Ordering::Relaxed) && charter.seats().nth(1).is_some() {
             return Err(Error::Unavailable("no other node has confirmed this one's clock yet".into()));
         }
-        Ok(now)
+        // It is that of the slowest sound clock. A node that runs on it may still read a value that a lapsed
+        // correction here must mask.
+        let lead = self
+            .leads
+            .lock()
+            .values()
+            .copied()
+            .filter(|lead| (0..=CLOCK_TOLERANCE_MICROS).contains(lead))
+            .max();
+        Ok(now.plus_micros(-lead.unwrap_or(0)))
     }
 
     /// What to tell peers. A clock that has jumped has no vote.

@@ -159,3 +159,15 @@ fn r5_a_clock_that_is_a_year_ahead_drops_no_live_data() {
         });
     }
 }
+
+#[test]
+fn a_clock_that_is_minutes_ahead_drops_nothing_that_the_others_still_show() {
+    simulate(7, async |world| {
+        world.found(&[("eu", 3)], |_| ()).await;
+        world.state().machines[2].skew_micros = 300 * MICROS_PER_SECOND;
+        write_for(&node(&world, 0), All, Some(parse("4m")), [("d".into(), 0, 7)]).await.unwrap();
+        pass(60_000).await;
+        node(&world, 0).ring.compact().await.unwrap();
+        assert_eq!(stored(&world, &node(&world, 2)), 1);
+    });
+}

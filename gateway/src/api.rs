@@ -62,6 +62,7 @@ async fn status(gateway: Gateway) -> Json<Value> {
         "uplink": if link.node.is_some() { "connected" } else { "disconnected" },
         "uplink_node": link.node,
         "uplink_error": link.error,
+        "time": gateway.intake.clock.now().map(Rfc3339),
         "readings": spool.ledger,
         "held": held.collect::<Vec<_>>(),
         "messages": {"unreadable": unreadable, "dropped": health.dropped_messages},

@@ -21,6 +21,8 @@ pub struct Config {
     pub(crate) keyspace: KeyspaceName,
     #[serde(default)]
     pub(crate) defaults: WriteOptions,
+    #[serde(default)]
+    pub(crate) trust_clock: bool,
     pub(crate) http: ListenerConfig,
     mqtt: Option<ListenerConfig>,
     mqtts: Option<ListenerConfig>,

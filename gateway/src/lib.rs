@@ -9,6 +9,7 @@
 //! forwarding and upkeep.
 
 mod api;
+mod clock;
 mod config;
 mod intake;
 mod local;
@@ -94,7 +95,7 @@ impl Gateway {
             tracing::warn!("going on without stored MQTT sessions: {error}");
             Vec::new()
         });
-        let intake = Arc::new(Intake::new(spool.clone(), sessions, config.keyspace.clone(), config.defaults));
+        let intake = Arc::new(Intake::new(spool.clone(), sessions, &config));
         let shared = Arc::new(Shared { config, spool, intake, local: Mutex::new(local), uplink });
         Ok(Self { shared, http, mqtt, mqtt_limits, _data_dir: data_dir })
     }

@@ -6,6 +6,8 @@ mod bad_input;
 mod commands;
 mod deletes;
 mod disk;
+mod firmware;
+mod impostors;
 mod link;
 mod publishing;
 mod readings;

@@ -114,7 +114,7 @@ fn s6_all_of_time_is_paged_in_either_order() {
         "0000-01-01T00:00:00Z",
         "1969-12-31T23:59:59.999999Z",
         "2027-01-02T09:00:00.25Z",
-        "9998-12-31T23:59:59Z",
+        "5399-12-31T23:59:59Z",
     ];
     let of = |time| {
         ["a", "b/ü"].map(|metric| json!({"device": "d", "metric": metric, "time": time, "value": 0.1}))

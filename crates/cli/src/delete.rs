@@ -11,8 +11,8 @@ pub(crate) struct Args {
     device: String,
     #[command(flatten)]
     times: Times,
-    /// Delete the readings of all times
-    #[arg(long, conflicts_with_all = ["from", "to"])]
+    /// Delete the readings of all times, and the untimed ones
+    #[arg(long, conflicts_with_all = ["from", "to", "untimed"])]
     all: bool,
     #[command(flatten)]
     target: Target,

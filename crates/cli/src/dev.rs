@@ -11,9 +11,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::client::Server;
 use crate::output::{cell, items, say};
-use crate::{ClusterFile, DcCount, init, simulate};
+use crate::simulate::Fleet;
+use crate::{ClusterFile, DcCount, init};
 
 pub(crate) const DEFAULT_DIR: &str = "longhaul-dev";
+const SAMPLE_PERIOD_MS: u32 = 1000;
 const SHOW_EVERY: Duration = Duration::from_secs(2);
 const SHOWN_READINGS: &str = "60";
 
@@ -64,7 +66,13 @@ pub(crate) async fn run(Args { dir, dc, base_port }: Args, stop: CancellationTok
         nodes.spawn(crate::open_node(&config_of(&entry.config)).await?.run(stop_nodes.clone()));
     }
     let gateway = Gateway::from_args(&config_of(&gateway_entry.config))?;
-    let devices = simulate::devices(&dir, &gateway_entry.mqtts)?;
+    let fleet = Fleet::new(&cluster, gateway_entry, SAMPLE_PERIOD_MS)?;
+    let two = |kind| vec![format!("{kind}-1"), format!("{kind}-2")];
+    let devices = async {
+        if let Err(error) = fleet.run(two("thermostat"), two("truck")).await {
+            tracing::error!("cannot simulate devices: {error}");
+        }
+    };
 
     let (file, url) = (cluster_path.display(), &node_entry.http);
     let (host, port) = gateway_entry.mqtt.split_once(':').unwrap_or_default();

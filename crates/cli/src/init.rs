@@ -162,7 +162,7 @@ fn node_names(datacenters: &[DcCount]) -> Result<Vec<(String, String)>> {
         names.extend((1..=*count).map(|number| (format!("{name}-{number}"), name.clone())));
     }
     let most = FIRST_GATEWAY_OFFSET / PORTS_EACH;
-    ensure!(names.len() <= most.into(), "--dc: there are ports for {most} nodes at most");
+    ensure!(names.len() <= usize::from(most), "--dc: there are ports for {most} nodes at most");
     Ok(names)
 }
 

@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use cluster_file::{ClusterFile, GatewayEntry, NodeEntry};
 pub use dc_count::DcCount;
+pub use simulate::DeviceFiles;
 
 /// Keeps devices' readings through outages and power cuts, and answers queries on them.
 #[derive(Parser)]
@@ -38,6 +39,8 @@ enum Command {
     Dev(dev::Args),
     /// Write certificates and configs for nodes and gateways on loopback
     Init(init::Args),
+    /// Run simulated thermostats and trucks against a gateway
+    Simulate(simulate::Args),
     /// Run a node
     Node(ConfigArgs),
     /// Join a running cluster with a token from `ring invite`, and run as one of its nodes
@@ -67,6 +70,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Dev(args) => serve(|stop| dev::run(args, stop)),
+        Command::Simulate(args) => serve(|stop| simulate::run(args, stop)),
         Command::Init(args) => init::run(&args),
         Command::Node(args) => serve(async |stop| {
             open_node(&args).await?.run(stop).await;

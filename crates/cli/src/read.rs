@@ -62,6 +62,9 @@ pub(crate) struct Times {
     /// The first time to leave out
     #[arg(long, value_name = "TIME")]
     to: Option<String>,
+    /// Take the readings of boots that never learned the time, and no others
+    #[arg(long, conflicts_with_all = ["from", "to"])]
+    untimed: bool,
 }
 
 #[derive(clap::Args)]
@@ -76,7 +79,11 @@ pub(crate) struct Target {
 
 impl Times {
     pub(crate) fn params(&self) -> impl Iterator<Item = (&'static str, String)> {
-        given([("from", self.from.clone()), ("to", self.to.clone())])
+        given([
+            ("from", self.from.clone()),
+            ("to", self.to.clone()),
+            ("untimed", self.untimed.then(|| "true".into())),
+        ])
     }
 }
 
@@ -90,7 +97,7 @@ impl Target {
     }
 }
 
-fn given(params: [(&str, Option<String>); 2]) -> impl Iterator<Item = (&str, String)> {
+fn given<const N: usize>(params: [(&str, Option<String>); N]) -> impl Iterator<Item = (&str, String)> {
     params.into_iter().filter_map(|(name, value)| Some((name, value?)))
 }
 
@@ -132,7 +139,7 @@ fn show_pages(path: &str, mut params: Vec<(&'static str, String)>, common: &Comm
             };
             put(format_args!("{lead}{}", lines.join(",")))?;
         } else if !readings.is_empty() {
-            table(readings, &["/device", "/metric", "/time", "/value"])?;
+            table(readings, &["/device", "/metric", "/time", "/boot", "/uptime_ms", "/value"])?;
         } else if shown == 0 {
             eprintln!("no readings");
         }

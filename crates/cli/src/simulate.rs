@@ -1,93 +1,176 @@
-//! The simulated thermostats and trucks of `longhaul dev`. Each publishes once a second over mutual TLS.
+//! `longhaul simulate`, and the devices of `longhaul dev`: the real firmware, in simulated rooms and trucks.
 
-use std::path::Path;
-use std::time::Duration;
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use rumqttc::v5::mqttbytes::QoS;
-use rumqttc::v5::{AsyncClient, MqttOptions};
-use rumqttc::{TlsConfiguration, Transport};
-use serde_json::{Value, json};
-use tokio::task::JoinSet;
+use anyhow::{Context, Result, ensure};
+use futures_util::StreamExt;
+use futures_util::future::Either;
+use futures_util::stream::FuturesUnordered;
+use longhaul_engine::simulated::Truck;
+use longhaul_engine::{Addressing, Engine};
+use longhaul_sensor::host::{OsRng, Tcp};
+use longhaul_sensor::{
+    Credentials, Device, Duration, Event, LinkError, RamFlash, Schedule, Sensor, Tls, WhenFull,
+};
+use longhaul_thermostat::Thermostat;
+use longhaul_thermostat::simulated::Room;
+use tokio_util::sync::CancellationToken;
 
-const PERIOD: Duration = Duration::from_secs(1);
-const QUEUE_MESSAGES: usize = 16;
+use crate::output::say;
+use crate::{ClusterFile, GatewayEntry};
 
-/// The devices run while the future is polled. `dir` has the certificates.
-pub(crate) fn devices(dir: &Path, gateway: &str) -> Result<impl Future<Output = ()> + use<>> {
-    let own = (dir.join("device.pem"), dir.join("device.key"));
-    let tls = TlsConfiguration::Rustls(longhaul_tls::client_config(
-        &dir.join("gateway-ca.pem"),
-        Some((&own.0, &own.1)),
-        longhaul_tls::Versions::Tls13,
-    )?);
-    let address: std::net::SocketAddr = gateway.parse().context("the gateway's `mqtts` is no address")?;
-    let options = move |name| {
-        let mut options = MqttOptions::new(name, address.ip().to_string(), address.port());
-        options
-            .set_transport(Transport::tls_with_config(tls.clone()))
-            .set_outgoing_inflight_upper_limit(QUEUE_MESSAGES as u16);
-        options
-    };
-    Ok(async move {
-        let mut devices = JoinSet::new();
-        devices.spawn(publish(options("thermostat-1"), thermostat(21.0)));
-        devices.spawn(publish(options("thermostat-2"), thermostat(18.5)));
-        devices.spawn(publish(options("truck-1"), truck(52.52, 13.405)));
-        devices.spawn(publish(options("truck-2"), truck(48.137, 11.575)));
-        devices.join_all().await;
-    })
+const MOST_OF_A_KIND: i64 = 10_000;
+const FLASH_BYTES: u32 = 16 << 10;
+/// Handshakes take a core for milliseconds each, so a large fleet is switched on bit by bit.
+const START_PAUSE: std::time::Duration = std::time::Duration::from_millis(4);
+const SHOW_EVERY: std::time::Duration = std::time::Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The number of thermostats, named thermostat-00001 and so on
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=MOST_OF_A_KIND))]
+    thermostats: u16,
+    /// The number of trucks, named truck-00001 and so on
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=MOST_OF_A_KIND))]
+    trucks: u16,
+    /// Milliseconds between a device's samples
+    #[arg(long, value_name = "MS", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(10..))]
+    period: u32,
+    /// The gateway to publish to [default: the first]
+    #[arg(long, value_name = "NAME")]
+    gateway: Option<String>,
+    /// The cluster.json that `init` or `dev` wrote. The devices' certificate lies beside it
+    #[arg(long, value_name = "FILE", env = "LONGHAUL_CLUSTER", default_value = "longhaul-dev/cluster.json")]
+    cluster: PathBuf,
 }
 
-async fn publish(options: MqttOptions, mut sample: impl FnMut() -> Value) {
-    let topic = format!("sensors/{}", options.client_id());
-    let (client, mut events) = AsyncClient::new(options, QUEUE_MESSAGES);
-    let connection = async {
+/// The certificates that `init` writes for devices, as firmware takes them.
+pub struct DeviceFiles {
+    pub ca: Vec<u8>,
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
+}
+
+pub(crate) struct Fleet<'a> {
+    files: DeviceFiles,
+    gateway: &'a GatewayEntry,
+    period: Duration,
+    connected: Cell<usize>,
+    samples: Cell<u64>,
+    last_error: Cell<Option<LinkError>>,
+}
+
+pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result<()> {
+    let (cluster, count) = (ClusterFile::read(&args.cluster)?, args.thermostats + args.trucks);
+    ensure!(count > 0, "say how many devices: --thermostats N, --trucks N, or both");
+    let gateway = cluster
+        .gateways
+        .iter()
+        .find(|gateway| args.gateway.as_ref().is_none_or(|name| *name == gateway.name));
+    let gateway = gateway.with_context(|| {
+        format!("{} lists no gateway {}", args.cluster.display(), args.gateway.as_deref().unwrap_or("at all"))
+    })?;
+    let fleet = Fleet::new(&cluster, gateway, args.period)?;
+    let names = |kind, count| Vec::from_iter((1..=count).map(|number| format!("{kind}-{number:05}")));
+    let devices = fleet.run(names("thermostat", args.thermostats), names("truck", args.trucks));
+    say(format!("Publishing to {} at {}. Ctrl-C stops.", gateway.name, gateway.mqtts))?;
+    let show = async {
         loop {
-            if events.poll().await.is_err() {
-                tokio::time::sleep(PERIOD).await;
+            tokio::time::sleep(SHOW_EVERY).await;
+            let (connected, samples) = (fleet.connected.get(), fleet.samples.get());
+            let cause = fleet
+                .last_error
+                .get()
+                .filter(|_| connected < usize::from(count))
+                .map(|error| format!(" ({error})"));
+            say(format!(
+                "{connected} of {count} devices connected{}, {samples} samples taken",
+                cause.unwrap_or_default()
+            ))?;
+        }
+    };
+    tokio::select! {
+        result = devices => result,
+        result = show => result,
+        () = stop.cancelled() => Ok(()),
+    }
+}
+
+impl DeviceFiles {
+    pub fn read(dir: &Path) -> Result<Self> {
+        let read = |name| {
+            let path = dir.join(name);
+            longhaul_tls::first_der(&path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        Ok(Self { ca: read("gateway-ca.pem")?, certificate: read("device.pem")?, key: read("device.key")? })
+    }
+
+    pub fn credentials<'a>(&'a self, gateway: &'a str) -> Credentials<'a> {
+        Credentials { ca: &self.ca, gateway, certificate: &self.certificate, key: &self.key }
+    }
+}
+
+impl<'a> Fleet<'a> {
+    pub(crate) fn new(cluster: &ClusterFile, gateway: &'a GatewayEntry, period_ms: u32) -> Result<Self> {
+        let files = DeviceFiles::read(cluster.ca.parent().context("the cluster file names no CA")?)?;
+        let (connected, samples, last_error) = Default::default();
+        Ok(Self {
+            files,
+            gateway,
+            period: Duration::from_millis(period_ms.into()),
+            connected,
+            samples,
+            last_error,
+        })
+    }
+
+    /// Ends only if a device cannot be made.
+    pub(crate) async fn run(&self, thermostats: Vec<String>, trucks: Vec<String>) -> Result<()> {
+        let thermostats = thermostats.into_iter().map(async |name| {
+            let (room, set_point) =
+                (Room::new(fastrand::i32(1700..2200)), Cell::new(50 * fastrand::i32(36..46)));
+            self.run_device(&name, &mut Thermostat::new(&room, &room, &set_point)).await
+        });
+        let trucks = trucks.into_iter().map(async |name| {
+            let truck =
+                Truck::new(fastrand::i32(48_000_000..53_000_000), fastrand::i32(7_000_000..14_000_000));
+            self.run_device(&name, &mut Engine::new(&truck, Addressing::Standard, &truck)).await
+        });
+        let mut devices = FuturesUnordered::from_iter(
+            thermostats.map(Either::Left).chain(trucks.map(Either::Right)).zip(0..).map(
+                async |(device, index)| {
+                    tokio::time::sleep(START_PAUSE * index).await;
+                    Box::pin(device).await
+                },
+            ),
+        );
+        devices.next().await.unwrap_or(Ok(()))
+    }
+
+    async fn run_device(&self, name: &str, sensor: &mut impl Sensor) -> Result<()> {
+        let is_connected = Cell::new(false);
+        let set_connected = |now: bool| {
+            let before = is_connected.replace(now);
+            self.connected.update(|count| count + usize::from(now) - usize::from(before));
+        };
+        let observer = |event: Event<'_>| match event {
+            Event::Queued { .. } | Event::NotQueued(_) => self.samples.update(|count| count + 1),
+            Event::Connected => set_connected(true),
+            Event::Disconnected(error) => {
+                self.last_error.set(Some(error));
+                set_connected(false);
             }
-        }
-    };
-    let sampling = async {
-        let mut ticks = tokio::time::interval(PERIOD);
-        loop {
-            ticks.tick().await;
-            let mut message = sample();
-            message["ts"] = (longhaul_daemon::now().micros() / 1000).into();
-            let _ = client.publish(&topic, QoS::AtLeastOnce, false, message.to_string()).await;
-        }
-    };
-    tokio::join!(connection, sampling);
-}
-
-fn thermostat(set_point: f64) -> impl FnMut() -> Value {
-    let (mut temperature, mut humidity, mut heating) = (set_point - 1.0, 45.0, true);
-    move || {
-        heating = temperature < set_point + if heating { 0.5 } else { -0.5 };
-        temperature += noise(0.02) + if heating { 0.04 } else { -0.03 };
-        humidity = (humidity + noise(0.2)).clamp(30.0, 60.0);
-        json!({"temperature": round(temperature, 2), "humidity": round(humidity, 1), "set_point": set_point, "heating": heating})
+        };
+        let mut device = Device::open(
+            name,
+            RamFlash::new(vec![0xFF; FLASH_BYTES as usize]),
+            0..FLASH_BYTES,
+            WhenFull::DropOldest,
+        )?;
+        device.observer = &observer;
+        let mut link =
+            Tls::new(Tcp(self.gateway.mqtts.clone()), OsRng, self.files.credentials(&self.gateway.name))?;
+        device.run(sensor, Schedule::every(self.period), &mut link).await
     }
-}
-
-fn truck(mut lat: f64, mut lon: f64) -> impl FnMut() -> Value {
-    const KM_A_DEGREE: f64 = 111.0;
-    let (mut speed, mut heading, mut coolant) = (60.0, noise(3.0), 70.0);
-    move || {
-        (speed, heading) = ((speed + noise(2.0)).clamp(0.0, 90.0), heading + noise(0.05));
-        coolant += (88.0 - coolant) * 0.02 + noise(0.1);
-        let degrees = speed / 3600.0 / KM_A_DEGREE;
-        (lat, lon) = (lat + degrees * heading.cos(), lon + degrees * heading.sin() / lat.to_radians().cos());
-        let rpm = (600.0 + speed * 12.0 + noise(20.0)) as i64;
-        json!({"rpm": rpm, "speed": round(speed, 1), "coolant": round(coolant, 1), "lat": round(lat, 5), "lon": round(lon, 5)})
-    }
-}
-
-fn noise(size: f64) -> f64 {
-    (fastrand::f64() * 2.0 - 1.0) * size
-}
-
-fn round(value: f64, decimals: i32) -> f64 {
-    (value * 10f64.powi(decimals)).round() / 10f64.powi(decimals)
 }

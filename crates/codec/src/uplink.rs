@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! batch     version (1) | postcard: id, [keyspace, level, block]
-//! receipt   version (1) | postcard: id, stamp, degraded, [expired, ahead, [device?, times, verdict, reason]]
+//! receipt   version (1) | postcard: id, stamp, time, degraded, [expired, ahead, [device?, times, verdict, reason]]
 //! ```
 //!
 //! A node answers each batch with one receipt, in order, with one outcome for each write. A batch with
@@ -43,6 +43,8 @@ pub struct Receipt {
     /// The node's hybrid clock, which the gateway's follows. It is zero while the node can store
     /// nothing, and the gateway then tries another.
     pub stamp: Stamp,
+    /// The node's wall clock, which devices are told. It means nothing while the stamp is zero.
+    pub time: Timestamp,
     /// Whether the node's datacenter lacks a quorum for some partitions. The gateway then looks for a better one.
     pub is_degraded: bool,
     pub outcomes: Vec<Outcome>,

@@ -161,10 +161,16 @@ fn golden_batch_and_receipt() {
 
     let outcomes =
         vec![Outcome { expired: 2, ahead: 1, refusals: vec![] }, Outcome::refused(Verdict::Retry, "no")];
-    let receipt = Receipt { id: 300, stamp: Stamp(Timestamp::from_micros(5)), is_degraded: true, outcomes };
+    let receipt = Receipt {
+        id: 300,
+        stamp: Stamp(Timestamp::from_micros(5)),
+        time: Timestamp::from_micros(4),
+        is_degraded: true,
+        outcomes,
+    };
     assert_eq!(
         hex::encode(receipt.encode()),
-        "01ac020a010202010000000100ffffb791b5b0eedc01fefffb85c8d793840700026e6f"
+        "01ac020a08010202010000000100ffffb791b5b0eedc01fefffb85c8d793840700026e6f"
     );
     assert_eq!(Receipt::decode(&receipt.encode()), Ok(receipt));
 }

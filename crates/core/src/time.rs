@@ -50,11 +50,16 @@ pub struct TimeRange {
 }
 
 impl TimeRange {
-    /// Every time that a reading may have: the years 0 to 9998, all of which RFC 3339 can spell.
+    /// Every time at which a reading may be stored: the years 0 to 9998.
     pub const ALL: Self = Self {
         first: Timestamp::from_seconds(-62_167_219_200),
         last: Timestamp::from_seconds(253_370_764_800).plus_micros(-1),
     };
+
+    /// The true times that a reading may have: the years 0 to 5399.
+    pub const DATED: Self = Self { last: Self::UNTIMED.first.plus_micros(-1), ..Self::ALL };
+    /// The places of [`crate::Untimed`] readings.
+    pub const UNTIMED: Self = Self { first: Timestamp::from_seconds(108_240_364_800), ..Self::ALL };
 
     /// The span that [`Self::union`] leaves any other unchanged with.
     pub const EMPTY: Self = Self { first: Timestamp(i64::MAX), last: Timestamp(i64::MIN) };

@@ -1,6 +1,7 @@
 //! Turning what devices and clients send into readings.
 
 mod body;
+mod frame;
 mod json;
 mod message;
 mod options;

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use jiter::{Jiter, Peek};
+use longhaul_core::frame::FrameError;
 use longhaul_core::{MetricName, Timestamp, Value};
 
 use crate::scalar::{self, Scalar, Unstorable};
@@ -33,6 +34,8 @@ pub enum PayloadError {
     NotUtf8,
     #[error("the payload is over the limit of {0} {1}")]
     OverLimit(usize, &'static str),
+    #[error(transparent)]
+    Frame(#[from] FrameError),
 }
 
 #[derive(Default)]
@@ -66,6 +69,12 @@ impl Message {
     pub fn read_json(&mut self, payload: &[u8], options: WriteOptions) -> Result<(), PayloadError> {
         self.clear();
         crate::json::read(self, trim(payload), options).inspect_err(|_| self.clear())
+    }
+
+    /// Reads a frame from firmware. After an error the message is empty.
+    pub fn read_frame(&mut self, payload: &[u8], options: WriteOptions) -> Result<(), PayloadError> {
+        self.clear();
+        crate::frame::read(self, payload, options).inspect_err(|_| self.clear())
     }
 
     /// Reads one value of `metric`. After an error the message is empty.

@@ -10,7 +10,7 @@ pub enum TimeError {
     Unreadable,
     #[error("the time has no zone: end it with Z or an offset such as +01:00")]
     NoZone,
-    #[error("the time is outside the years 0 to 9998")]
+    #[error("the time is outside the years 0 to 5399")]
     OutOfRange,
 }
 
@@ -33,8 +33,8 @@ fn parse_time(text: &str) -> Result<Timestamp, TimeError> {
 /// Reads one end of a query. People write the ends of time in many ways, so there is no limit to it.
 pub fn parse_bound(text: &str) -> Result<Timestamp, TimeError> {
     match parse_time(text) {
-        Err(TimeError::OutOfRange) if text.trim().starts_with(['-', '0']) => Ok(TimeRange::ALL.first),
-        Err(TimeError::OutOfRange) => Ok(TimeRange::ALL.last.plus_micros(1)),
+        Err(TimeError::OutOfRange) if text.trim().starts_with(['-', '0']) => Ok(TimeRange::DATED.first),
+        Err(TimeError::OutOfRange) => Ok(TimeRange::DATED.last.plus_micros(1)),
         result => result,
     }
 }
@@ -64,7 +64,7 @@ pub(crate) fn from_value(value: Value<&str>) -> Result<Timestamp, TimeError> {
 
 fn in_range(micros: i64) -> Result<Timestamp, TimeError> {
     Some(Timestamp::from_micros(micros))
-        .filter(|&time| TimeRange::ALL.contains(time))
+        .filter(|&time| TimeRange::DATED.contains(time))
         .ok_or(TimeError::OutOfRange)
 }
 
@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn the_ends_of_time_print_as_they_parse() {
-        for time in [TimeRange::ALL.first, Timestamp::from_micros(-1), TimeRange::ALL.last] {
+        for time in [TimeRange::DATED.first, Timestamp::from_micros(-1), TimeRange::DATED.last] {
             assert_eq!(parse_time(&Rfc3339(time).to_string()), Ok(time));
         }
     }

@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use longhaul_codec::wire;
-use longhaul_core::{Page, Reading, Value};
+use longhaul_core::{Page, Reading, Untimed, Value};
 use longhaul_formats::Rfc3339;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -43,7 +43,12 @@ fn respond(page: &Page, cursor_after: impl FnOnce(&Reading) -> String) -> Respon
     for (index, reading) in page.readings.iter().enumerate() {
         if time.replace(reading.time) != Some(reading.time) {
             formatted.clear();
-            let _ = write!(formatted, ",\"time\":\"{}\",\"value\":", Rfc3339(reading.time));
+            let _ = match Untimed::at(reading.time) {
+                None => write!(formatted, r#","time":"{}","value":"#, Rfc3339(reading.time)),
+                Some(Untimed { boot, uptime_ms }) => {
+                    write!(formatted, r#","time":null,"boot":{boot},"uptime_ms":{uptime_ms},"value":"#)
+                }
+            };
         }
         body.extend_from_slice(&b",{\"device\":"[usize::from(index == 0)..]);
         put(&mut body, &reading.device);

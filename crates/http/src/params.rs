@@ -53,24 +53,35 @@ impl Params {
         self.finish().map(|()| LatestQuery { devices, metrics, after, limit })
     }
 
-    /// `device`, and the times from `from` up to `to`.
-    pub fn device_and_times(&mut self) -> Result<(DeviceId, TimeRange), Problem> {
+    /// `device`, and the times from `from` up to `to`, or its readings with no time. If none of these is
+    /// given, the times are `unbounded`.
+    pub fn device_and_times(&mut self, unbounded: TimeRange) -> Result<(DeviceId, TimeRange), Problem> {
         let device = self.optional("device")?.ok_or_else(|| Problem::bad_request("`device` is required"))?;
         let time = |text: &str| {
             let hint = if text.contains(' ') { " (in a URL, write + as %2B)" } else { "" };
             parse_bound(text).map_err(|error| format!("{error}{hint}"))
         };
         let (from, to) = (self.optional_with("from", time)?, self.optional_with("to", time)?);
-        if from.zip(to).is_some_and(|(from, to)| from > to) {
-            return Err(Problem::bad_request("`from` lies after `to`"));
-        }
-        let (first, last) =
-            (from.unwrap_or(TimeRange::ALL.first), to.map_or(TimeRange::ALL.last, |to| to.plus_micros(-1)));
-        Ok((device, TimeRange { first, last }.intersection(TimeRange::ALL)))
+        let untimed = self.optional_with("untimed", |text| text.to_ascii_lowercase().parse::<bool>())?;
+        let times = match (untimed, from, to) {
+            (None, None, None) => unbounded,
+            (Some(true), None, None) => TimeRange::UNTIMED,
+            (Some(true), ..) => {
+                return Err(Problem::bad_request("untimed readings have no time: leave out `from` and `to`"));
+            }
+            (_, Some(from), Some(to)) if from > to => {
+                return Err(Problem::bad_request("`from` lies after `to`"));
+            }
+            _ => TimeRange {
+                first: from.unwrap_or(TimeRange::DATED.first),
+                last: to.map_or(TimeRange::DATED.last, |to| to.plus_micros(-1)),
+            },
+        };
+        Ok((device, times))
     }
 
     pub fn into_range_query(mut self) -> Result<RangeQuery, Problem> {
-        let (device, times) = self.device_and_times()?;
+        let (device, times) = self.device_and_times(TimeRange::DATED)?;
         let order = self.optional_with("order", |text| match text.to_ascii_lowercase().as_str() {
             "asc" => Ok(Order::OldestFirst),
             "desc" => Ok(Order::NewestFirst),

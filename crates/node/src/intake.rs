@@ -81,6 +81,7 @@ impl GatewaySession {
             id: batch.id,
             outcomes: outcomes.await,
             stamp: self.node.backend.next_stamp().unwrap_or_default(),
+            time: longhaul_daemon::now(),
             is_degraded: self.node.backend.is_degraded(&self.granted),
         };
         Reply::Answer { topic: RECEIPT_TOPIC, payload: receipt.encode().into() }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustls::client::WantsClientCert;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject, SectionKind};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, SupportedProtocolVersion};
@@ -95,6 +95,11 @@ impl Versions {
 )]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// The first certificate or key of a PEM file.
+pub fn first_der(path: &Path) -> Result<Vec<u8>, pem::Error> {
+    <(SectionKind, Vec<u8>)>::from_pem_file(path).map(|(_, der)| der)
 }
 
 fn roots(key: &'static str, path: &Path) -> Result<Arc<RootCertStore>, TlsError> {

@@ -6,6 +6,8 @@ mod identity;
 mod secret;
 
 pub use authority::{Authority, CertificateError, KeyAndCertificate, NodeKey, Purpose};
-pub use config::{TlsError, Versions, client_config, client_config_of_pem, provider, server_config};
+pub use config::{
+    TlsError, Versions, client_config, client_config_of_pem, first_der, provider, server_config,
+};
 pub use identity::{Identity, NODE_HOST};
 pub use secret::{SecretHash, new_secret};

@@ -1,5 +1,6 @@
 //! The README's commands against `longhaul dev`, and Mosquitto's client against a gateway.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -13,22 +14,24 @@ pub(crate) fn run(programs: &Programs) -> Result<()> {
     mosquitto_pub(programs)
 }
 
+/// The page's first block of code in `language` that holds `word`.
+pub(crate) fn fenced<'a>(page: &'a str, language: &str, word: &str) -> Result<&'a str> {
+    let mut blocks = page.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
+    blocks.find(|block| block.contains(word)).with_context(|| format!("the page has no block with {word}"))
+}
+
+pub(crate) fn start_dev(programs: &Programs, dir: &Path) -> Process {
+    let dev =
+        Process::spawn(Command::new(&programs.longhaul).arg("dev").current_dir(dir), &dir.join("dev.log"));
+    eventually("dev shows readings", || dev.log().contains("rpm="));
+    dev
+}
+
 fn readme(programs: &Programs) -> Result<()> {
     let readme = std::fs::read_to_string(crate::root().join("README.md"))?;
-    let block = |fence: &str, word: &str| {
-        let blocks = readme.split("```").filter_map(|block| block.strip_prefix(fence));
-        blocks
-            .into_iter()
-            .find(|block| block.contains(word))
-            .with_context(|| format!("the README has no block with {word}"))
-    };
-    let (commands, shown) = (block("sh\n", "mosquitto_pub")?, block("json\n", "readings")?);
+    let (commands, shown) = (fenced(&readme, "sh", "mosquitto_pub")?, fenced(&readme, "json", "readings")?);
     let dir = tempfile::tempdir()?;
-    let dev = Process::spawn(
-        Command::new(&programs.longhaul).arg("dev").current_dir(&dir),
-        &dir.path().join("dev.log"),
-    );
-    eventually("dev shows readings", || dev.log().contains("rpm="));
+    let _dev = start_dev(programs, dir.path());
 
     // `cargo run --release --` stands for the program that is built already.
     let script = format!("cargo() {{ shift 3; \"$0\" \"$@\"; }}\n{commands}");

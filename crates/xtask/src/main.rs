@@ -3,6 +3,7 @@
 mod bench;
 mod cassandra;
 mod clients;
+mod firmware;
 mod partition;
 mod plant;
 mod power_cut;
@@ -28,6 +29,8 @@ enum Task {
     PowerCut,
     /// Run two datacenters in network namespaces, far apart and then cut apart. Needs root
     Partition,
+    /// Build the Cortex-M images, and run them under QEMU through cut links and resets
+    Firmware,
     /// Plant bugs in a copy of the ring, and show that the simulator catches each
     Plant,
     /// Start, test on and measure real Apache Cassandra. Needs Java 17 and Maven
@@ -42,6 +45,7 @@ fn main() -> Result<()> {
         Task::RealData => real_data::run(&build()?, &[]),
         Task::PowerCut => power_cut::run(&build()?),
         Task::Partition => partition::run(&build()?),
+        Task::Firmware => firmware::run(&build()?),
         Task::Plant => plant::run(),
         Task::Cassandra(task) => cassandra::run(task),
     }
@@ -56,15 +60,20 @@ fn target_dir() -> Result<PathBuf> {
 }
 
 fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    // `cargo run` describes this package in variables that build scripts watch, which would rebuild them.
+    let mut cargo = outside_this_package(env!("CARGO"));
+    cargo.current_dir(root());
+    cargo
+}
+
+/// `cargo run` describes this package in variables that build scripts watch, which would rebuild them.
+fn outside_this_package(program: &str) -> Command {
+    let mut command = Command::new(program);
     let describes_xtask =
         |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(describes_xtask) {
-        cargo.env_remove(name);
+        command.env_remove(name);
     }
-    cargo.current_dir(root());
-    cargo
+    command
 }
 
 /// Builds the programs as users do.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bytes::Bytes;
 use longhaul_core::DeviceId;
+use longhaul_core::frame::{FRAME_TOPIC, MAX_TIME_BYTES, TIME_TOPIC, write_time};
 use longhaul_daemon::now;
 use longhaul_formats::{Ack, Message, Row};
 use longhaul_mqtt::{Hello, Publish, QoS, Reason, Reply, Service, Session, Stall, Welcome};
@@ -54,6 +56,7 @@ pub(crate) struct Ticket {
 
 #[derive(Default)]
 struct More {
+    asks_time: bool,
     problem: Option<Problem>,
     rows_in_flight: Vec<oneshot::Receiver<Fate>>,
     original: Option<Original>,
@@ -68,6 +71,14 @@ struct Original {
 }
 
 type Problem = (Reason, String);
+
+/// What a topic says of its payload.
+enum Payload<'a> {
+    Json,
+    /// A value of this metric.
+    Bare(&'a str),
+    Frame,
+}
 
 impl Service for Intake {
     type Session = Device;
@@ -97,6 +108,12 @@ impl Session for Device {
     type Ticket = Ticket;
 
     fn publish(&mut self, publish: &Publish) -> Result<Ticket, Stall> {
+        if publish.topic == TIME_TOPIC {
+            return Ok(Ticket {
+                commit: 0,
+                more: Some(Box::new(More { asks_time: true, ..More::default() })),
+            });
+        }
         MESSAGE.with_borrow_mut(|message| {
             let (device, problem) = match self.read(publish, message) {
                 Ok(device) if message.reading_count() > 0 => {
@@ -130,6 +147,11 @@ impl Session for Device {
         self.intake.wait_until(|| self.intake.synced.load(Ordering::Acquire) >= commit).await;
         // The message is synced to the spool, which is all that a plain ack promises.
         let Some(more) = &mut ticket.more else { return Reply::Accepted };
+        if more.asks_time {
+            let payload =
+                Bytes::copy_from_slice(write_time(self.intake.clock.now(), &mut [0; MAX_TIME_BYTES]));
+            return Reply::Answer { topic: TIME_TOPIC, payload };
+        }
         while let Some(row) = more.rows_in_flight.last_mut() {
             match row.await {
                 Ok(Ok(())) => {}
@@ -164,19 +186,24 @@ impl Device {
     /// Reads a message, and returns its device.
     fn read<'a>(&self, publish: &'a Publish, message: &mut Message) -> Result<&'a str, Problem> {
         let bad_topic = |why: &dyn ToString| (Reason::TopicNameInvalid, why.to_string());
-        let path = publish.topic.strip_prefix("sensors/");
-        let path = path.ok_or_else(|| bad_topic(&"publish to sensors/DEVICE or sensors/DEVICE/METRIC"))?;
-        let (device, metric) =
-            path.split_once('/').map_or((path, None), |(device, metric)| (device, Some(metric)));
+        let (device, payload) =
+            match (publish.topic.strip_prefix("sensors/"), publish.topic.strip_prefix(FRAME_TOPIC)) {
+                (Some(path), _) => path
+                    .split_once('/')
+                    .map_or((path, Payload::Json), |(device, metric)| (device, Payload::Bare(metric))),
+                (_, Some(device)) => (device, Payload::Frame),
+                _ => return Err(bad_topic(&"publish to sensors/DEVICE or sensors/DEVICE/METRIC")),
+            };
         DeviceId::check(device).map_err(|error| bad_topic(&error))?;
 
         let mut options = self.intake.defaults;
         for (name, value) in publish.properties.iter().flat_map(|properties| &properties.user_properties) {
             options.set(name, value).map_err(|why| (Reason::ImplementationSpecificError, why))?;
         }
-        let read = match metric {
-            Some(metric) => message.read_bare(metric, &publish.payload, options),
-            None => message.read_json(&publish.payload, options),
+        let read = match payload {
+            Payload::Json => message.read_json(&publish.payload, options),
+            Payload::Bare(metric) => message.read_bare(metric, &publish.payload, options),
+            Payload::Frame => message.read_frame(&publish.payload, options),
         };
         read.map_err(|error| (Reason::PayloadFormatInvalid, error.to_string()))?;
         // Waiting would never make room for it, and would block all that the device sends after it.

@@ -18,6 +18,8 @@ use longhaul_mqtt::Stall;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
+use crate::Config;
+use crate::clock::Clock;
 use crate::spool::Spool;
 use crate::spool::record::RecordWriter;
 use sessions::Sessions;
@@ -31,6 +33,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Intake {
     pub(crate) spool: Arc<Spool>,
+    pub(crate) clock: Clock,
     keyspace: KeyspaceName,
     defaults: WriteOptions,
     buffer: Mutex<Buffer>,
@@ -67,12 +70,7 @@ pub(crate) struct Health {
 }
 
 impl Intake {
-    pub(crate) fn new(
-        spool: Arc<Spool>,
-        sessions: Vec<StoredSession>,
-        keyspace: KeyspaceName,
-        defaults: WriteOptions,
-    ) -> Self {
+    pub(crate) fn new(spool: Arc<Spool>, sessions: Vec<StoredSession>, config: &Config) -> Self {
         let highest_stamp = spool.highest_stamp();
         let buffer = Buffer {
             open: RecordWriter::default(),
@@ -87,7 +85,9 @@ impl Intake {
             is_closed: false,
         };
         let (has_work, synced, progress) = Default::default();
-        Self { spool, keyspace, defaults, buffer: Mutex::new(buffer), has_work, synced, progress }
+        let (keyspace, defaults, clock) =
+            (config.keyspace.clone(), config.defaults, Clock::new(config.trust_clock));
+        Self { spool, clock, keyspace, defaults, buffer: Mutex::new(buffer), has_work, synced, progress }
     }
 
     pub(crate) fn health(&self) -> Health {

@@ -91,7 +91,13 @@ impl World {
             while let Ok(Some(batch)) = forwarder.poll_batch(now) {
                 let Batch { id, writes } = Batch::decode(&batch).unwrap();
                 let outcomes = writes.into_iter().map(|write| self.answer(write)).collect();
-                answered.push_back(Receipt { id, stamp: Stamp::default(), is_degraded: false, outcomes });
+                answered.push_back(Receipt {
+                    id,
+                    stamp: Stamp::default(),
+                    time: Default::default(),
+                    is_degraded: false,
+                    outcomes,
+                });
             }
             if answered
                 .pop_front()

@@ -88,5 +88,5 @@ async fn answer(world: World, node: Running, batch: Vec<u8>) -> Option<Receipt> 
         outcomes.push(stored.await.unwrap_or_else(|error: Error| Outcome::refused(Verdict::Retry, error)));
     }
     let stamp = node.ring.next_stamp().ok().filter(|_| world.still_runs(&node) && fastrand::u8(..20) > 0)?;
-    Some(Receipt { id, stamp, is_degraded: false, outcomes })
+    Some(Receipt { id, stamp, time: stamp.0, is_degraded: false, outcomes })
 }

@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use longhaul_backend::{Backend, Error, Keyspace, Role};
 use longhaul_codec::uplink::{Outcome, Verdict};
 use longhaul_codec::{Block, DecodeError, ReadingsBuilder};
-use longhaul_core::{Consistency, Terms};
+use longhaul_core::{Consistency, Terms, TimeRange};
 use longhaul_formats::{Rfc3339, read_body};
 use longhaul_http::{Params, Problem, latest_response, range_response};
 use serde_json::{Value, json};
@@ -110,7 +110,7 @@ pub(super) async fn delete(caller: Caller, uri: Uri) -> Result<StatusCode, Probl
     let mut params = Params::of(&uri);
     // A token that is taken from a device must not be able to erase anything.
     let (keyspace, level) = target(&caller, Role::Admin, &mut params)?;
-    let (device, times) = params.device_and_times()?;
+    let (device, times) = params.device_and_times(TimeRange::ALL)?;
     params.finish()?;
     if !times.is_empty() {
         caller.node.backend.delete(&keyspace, level, device, times).await.map_err(problem)?;

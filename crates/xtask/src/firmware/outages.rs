@@ -88,9 +88,12 @@ fn compare(
     };
     let (mut dated, mut untimed, mut counts, mut booted_at) =
         (rows("").peekable(), rows("&untimed=true").peekable(), (0, 0), BTreeMap::new());
+    // A torn write may make the count of boots skip.
+    let boots = Vec::from_iter(queued.chunk_by(|a, b| a.boot == b.boot).map(|boot| boot[0].boot));
+    let start_of = BTreeMap::from_iter(boots.iter().zip(starts).map(|(&boot, start)| (boot, start.micros())));
     for (index, sample) in queued.iter().enumerate() {
         let Queued { boot, uptime_ms, seen, .. } = *sample;
-        let rows = if boot == 2 { &mut untimed } else { &mut dated };
+        let rows = if boot == boots[1] { &mut untimed } else { &mut dated };
         let row = rows.next().with_context(|| format!("boot {boot} at {uptime_ms} ms is missing"))?;
         let stored = BTreeMap::from_iter(
             row.iter()
@@ -101,7 +104,7 @@ fn compare(
             "boot {boot} at {uptime_ms} ms queued {:?}, but the node has {row:?}",
             sample.values
         );
-        if boot == 2 {
+        if boot == boots[1] {
             ensure!(
                 (&row[0]["boot"], &row[0]["uptime_ms"]) == (&json!(boot), &json!(uptime_ms)),
                 "{row:?} is not at {uptime_ms} ms"
@@ -110,7 +113,7 @@ fn compare(
         } else {
             let time = time_of(&row)?;
             // It was taken no sooner than its uptime after the reset was asked for, and before the console showed it.
-            let earliest = starts[boot as usize - 1].micros() + 1000 * uptime_ms.cast_signed();
+            let earliest = start_of[&boot] + 1000 * uptime_ms.cast_signed();
             ensure!(
                 (earliest - CLOCK_ERROR_MICROS..=seen.micros() + CLOCK_ERROR_MICROS).contains(&time),
                 "{row:?} was seen at {seen:?}"
@@ -124,9 +127,9 @@ fn compare(
         counts.0 += row.len();
         // A reset may come between a sample's write and its line on the console.
         if let Some(next) = queued.get(index + 1).filter(|next| next.boot != boot) {
-            let next_boot = starts[next.boot as usize - 1].micros();
+            let next_boot = start_of[&next.boot];
             let is_unshown = |row: &Vec<Value>| {
-                boot == 2
+                boot == boots[1]
                     || time_of(row).is_ok_and(|time| {
                         time < next_boot + CLOCK_ERROR_MICROS && (time - booted_at[&boot]) % 1000 == 0
                     })

@@ -12,13 +12,18 @@ pub(super) struct Cursor {
     pub(super) at: Place,
     /// The header's check.
     pub(super) page_key: u32,
-    /// The last mark, and its check.
-    pub(super) mark: Option<(Mark, u32)>,
+    /// That of the last header passed.
+    pub(super) page_number: u32,
+    /// The last one of this page.
+    pub(super) mark: Option<Marked>,
 }
 
-pub(super) struct Header<'a> {
-    pub(super) number: u32,
-    pub(super) schema: &'a [u8],
+#[derive(Clone, Copy)]
+pub(super) struct Marked {
+    pub(super) mark: Mark,
+    pub(super) at: Place,
+    /// Its check.
+    pub(super) key: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -30,7 +35,7 @@ pub(super) struct Stored<'a> {
 }
 
 pub(super) enum Found<'a> {
-    Header(Header<'a>),
+    Header { schema: &'a [u8] },
     Entry(Entry),
     Sample(Stored<'a>),
     Blank,
@@ -39,7 +44,33 @@ pub(super) enum Found<'a> {
 
 impl Cursor {
     pub(super) fn start_of(page: u32) -> Self {
-        Self { at: Place { page, offset: 0 }, page_key: 0, mark: None }
+        Self { at: Place { page, offset: 0 }, page_key: 0, page_number: 0, mark: None }
+    }
+
+    pub(super) fn end_of<F: NorFlash>(page: u32) -> Self {
+        Self { at: Place { page, offset: Pages::<F>::SIZE }, ..Self::start_of(page) }
+    }
+
+    pub(super) fn turn_page<F: NorFlash>(&mut self, pages: &Pages<F>) {
+        *self = Self { page_number: self.page_number, ..Self::start_of(pages.after(self.at.page, 1)) };
+    }
+
+    /// As [`Self::step`], but passes a page whose number is out of order. That one could not be erased, and
+    /// holds an earlier lap.
+    pub(super) fn step_in_ring<'a, F: NorFlash>(
+        &mut self,
+        newest: u32,
+        pages: &mut Pages<F>,
+        buffer: &'a mut Buffer,
+    ) -> Result<Found<'a>, Error> {
+        let before = self.page_number;
+        match self.step(pages, buffer)? {
+            Found::Header { .. } if self.page_number <= before || self.page_number > newest => {
+                *self = Self { page_number: before, ..Self::end_of::<F>(self.at.page) };
+                Ok(Found::Garbage)
+            }
+            found => Ok(found),
+        }
     }
 
     /// Moves past one record, or one word if there is none. A page with no header is passed whole.
@@ -74,15 +105,16 @@ impl Cursor {
                 VERSION => self.page_key = check,
                 other => return Some(Err(Error::Version(other))),
             }
-            Found::Header(Header { number: take(payload)?, schema: payload })
+            self.page_number = take(payload)?;
+            Found::Header { schema: payload }
         } else if key == self.page_key {
             let entry = take(payload)?;
             if let Entry::Mark(mark, _) = entry {
-                self.mark = Some((mark, check));
+                self.mark = Some(Marked { mark, at: self.at, key: check });
             }
             Found::Entry(entry)
         } else {
-            let (mark, _) = self.mark.filter(|&(_, mark_key)| key == mark_key)?;
+            let mark = self.mark.filter(|marked| marked.key == key)?.mark;
             let (number, uptime_ms) =
                 (mark.first.checked_add(take(payload)?)?, mark.uptime_ms.checked_add(take(payload)?)?);
             Found::Sample(Stored { mark, number, uptime_ms, values: payload })

@@ -7,6 +7,7 @@ mod cursor;
 mod entry;
 mod pages;
 mod read;
+mod recover;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -17,11 +18,11 @@ use embedded_storage::nor_flash::{NorFlash, NorFlashErrorKind};
 use longhaul_core::frame::{Kind, MAX_DECIMALS, MAX_METRICS, Metric, Writer};
 use longhaul_core::{Timestamp, check_text};
 
-use cursor::{Cursor, Found};
+use cursor::Cursor;
 pub use entry::Losses;
 pub(crate) use entry::count;
-use entry::{Entry, Era, MAX_SCHEMA_BYTES, Progress};
-use pages::{Buffer, MAX_RECORD_BYTES, Pages};
+use entry::{Era, MAX_SCHEMA_BYTES, Progress};
+use pages::Pages;
 pub(crate) use read::Batch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,26 +90,16 @@ impl<F: NorFlash> Queue<F> {
         metrics: &'static [Metric<'static>],
         when_full: WhenFull,
     ) -> Result<Self, Error> {
-        let (mut pages, mut schema, buffer) =
-            (Pages::new(flash, region)?, [0; MAX_SCHEMA_BYTES], &mut Buffer::new());
-        let schema =
-            write_schema(metrics, &mut schema).filter(|_| are_valid(metrics)).ok_or(Error::Metrics)?;
-        let (mut page, mut head_number, mut head_takes_samples) = (pages.count - 1, 0, false);
-        for other in 0..pages.count {
-            if let Found::Header(header) = Cursor::start_of(other).step(&mut pages, buffer)?
-                && header.number > head_number
-            {
-                (page, head_number, head_takes_samples) = (other, header.number, header.schema == schema);
-            }
-        }
+        let pages = Pages::new(flash, region)?;
         let mut queue = Self {
-            tail: Cursor::start_of(pages.after(page, 1)),
-            head: Cursor::start_of(page),
+            tail: Cursor::start_of(0),
+            // On blank flash, the first page to be opened is the one after this.
+            head: Cursor::end_of::<F>(pages.count - 1),
             pages,
             metrics,
             when_full,
-            head_number,
-            head_takes_samples,
+            head_number: 0,
+            head_takes_samples: false,
             progress: Progress::default(),
             next_number: 0,
             era: Era::default(),
@@ -117,7 +108,10 @@ impl<F: NorFlash> Queue<F> {
             refusals: 0,
             dated: None,
         };
-        queue.recover(buffer)?;
+        let mut schema = [0; MAX_SCHEMA_BYTES];
+        queue.recover(
+            write_schema(metrics, &mut schema).filter(|_| are_valid(metrics)).ok_or(Error::Metrics)?,
+        )?;
         Ok(queue)
     }
 
@@ -135,47 +129,6 @@ impl<F: NorFlash> Queue<F> {
 
     pub(crate) fn losses(&mut self) -> &mut Losses {
         &mut self.progress.losses
-    }
-
-    /// Reads the head's page, and those before it until one has a mark.
-    fn recover(&mut self, buffer: &mut Buffer) -> Result<(), Error> {
-        let (mut progress, mut is_torn) = (None, false);
-        for back in 0..self.pages.count {
-            let mut cursor = Cursor::start_of(self.pages.after(self.head.at.page, self.pages.count - back));
-            let (mut written, mut ends_in_garbage, mut last_progress) = (0, false, None);
-            while cursor.at.offset < Pages::<F>::SIZE {
-                let found = cursor.step(&mut self.pages, buffer)?;
-                match &found {
-                    Found::Blank => continue,
-                    Found::Garbage | Found::Header(_) => {}
-                    Found::Sample(sample) => self.next_number = self.next_number.max(sample.number + 1),
-                    Found::Entry(Entry::Progress(noted)) => last_progress = Some(*noted),
-                    Found::Entry(Entry::Mark(mark, noted)) => {
-                        (self.era.boot, last_progress) = (mark.era.boot, Some(*noted));
-                        self.next_number = self.next_number.max(mark.first);
-                    }
-                }
-                (written, ends_in_garbage) = (cursor.at.offset, matches!(found, Found::Garbage));
-            }
-            if back == 0 {
-                is_torn = ends_in_garbage && self.head_number > 0;
-                // A torn write may have touched words that still read as blank.
-                let free = written + if is_torn { MAX_RECORD_BYTES as u32 } else { 0 };
-                self.head = Cursor { mark: None, ..cursor };
-                if self.head_number > 0 {
-                    self.head.at.offset = free.min(Pages::<F>::SIZE);
-                }
-            }
-            progress = progress.or(last_progress);
-            if cursor.mark.is_some() {
-                break;
-            }
-        }
-        self.progress = progress.unwrap_or_default();
-        // A torn sample may read as whole some other day, so no other may have its number.
-        self.next_number = self.next_number.max(self.progress.unsent) + u64::from(is_torn);
-        self.era.boot = self.era.boot.wrapping_add(1);
-        Ok(())
     }
 }
 

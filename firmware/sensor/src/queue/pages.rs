@@ -19,6 +19,7 @@ pub(super) const RECORD_OVERHEAD_BYTES: usize = 5;
 const MAX_PAYLOAD_BYTES: usize = MAX_RECORD_BYTES - RECORD_OVERHEAD_BYTES;
 /// Room for a header, a mark and a sample at their largest, beside what a full queue keeps spare.
 const MIN_PAGE_BYTES: usize = 1024;
+const READ_TRIES: u32 = 3;
 
 /// Some flash controllers take only aligned memory.
 #[repr(align(4))]
@@ -91,14 +92,18 @@ impl<F: NorFlash> Pages<F> {
 
     pub(super) fn read<'a>(&mut self, at: Place, Buffer(buffer): &'a mut Buffer) -> Result<Slot<'a>, Error> {
         let (address, word) = (self.address(at), &mut buffer[..Self::WORD as usize]);
-        self.flash.read(address, word).map_err(failed)?;
+        if !self.fetch(address, word)? {
+            return Ok(Slot::Garbage);
+        }
         let (len, size) = (usize::from(word[0]), Self::size_of(word[0].into()));
         if word.iter().all(|&byte| byte == 0xFF) {
             return Ok(Slot::Blank);
-        } else if len > MAX_PAYLOAD_BYTES || at.offset + size > Self::SIZE {
+        } else if len > MAX_PAYLOAD_BYTES
+            || at.offset + size > Self::SIZE
+            || !self.fetch(address, &mut buffer[..size as usize])?
+        {
             return Ok(Slot::Garbage);
         }
-        self.flash.read(address, &mut buffer[..size as usize]).map_err(failed)?;
         let (body, rest) = buffer.split_at(1 + len);
         let check = u32::from_le_bytes([rest[0], rest[1], rest[2], rest[3]]);
         Ok(Slot::Record(Record { payload: &body[1..], key: check ^ checksum(body), check, size }))
@@ -125,6 +130,22 @@ impl<F: NorFlash> Pages<F> {
         self.flash.write(address, record).and_then(|()| self.flash.read(address, stored)).map_err(failed)?;
         // A worn cell, or one that was not erased, fails without a word from the driver.
         if record == stored { Ok(check) } else { Err(Error::Worn) }
+    }
+
+    /// False if this place alone cannot be read, as a torn word of flash with ECC cannot. A fault of the whole
+    /// chip or its bus is an error, since passing over all that is queued would lose it.
+    fn fetch(&mut self, address: u32, bytes: &mut [u8]) -> Result<bool, Error> {
+        for _ in 0..READ_TRIES {
+            let Err(error) = self.flash.read(address, bytes) else { return Ok(true) };
+            let other = self.after((address - self.start) / Self::SIZE, 1);
+            let probes =
+                [0, Self::SIZE - Self::WORD].map(|offset| self.address(Place { page: other, offset }));
+            if probes.iter().all(|&probe| self.flash.read(probe, &mut bytes[..Self::WORD as usize]).is_err())
+            {
+                return Err(failed(error));
+            }
+        }
+        Ok(false)
     }
 
     fn address(&self, Place { page, offset }: Place) -> u32 {

@@ -2,7 +2,7 @@
 
 use embedded_storage::nor_flash::NorFlash;
 use longhaul_core::Timestamp;
-use longhaul_core::frame::{Clock, FrameWriter, Head, take};
+use longhaul_core::frame::{Clock, FrameWriter, Head, MAX_METRICS, take};
 
 use super::cursor::{Cursor, Found, Stored};
 use super::entry::{Entry, Era};
@@ -13,16 +13,21 @@ use super::{Error, Queue, count};
 #[derive(Clone, Copy)]
 pub(crate) struct Batch {
     pub(crate) bytes: usize,
-    /// The number after its last sample.
-    pub(super) end: u64,
-    /// How many of its samples have no time.
-    pub(super) untimed: u64,
+    pub(super) first: u64,
+    pub(super) samples: u64,
+    pub(super) is_untimed: bool,
 }
 
 impl<F: NorFlash> Queue<F> {
     /// The oldest samples that are not sent. `None` if there are none, or they wait for the time.
     pub(crate) fn oldest(&mut self, frame: &mut [u8]) -> Result<Option<Batch>, Error> {
-        if self.seek_unsent()? { self.fill(self.tail, u64::MAX, frame) } else { Ok(None) }
+        while self.seek_unsent()? {
+            let (at, batch) = (self.tail.at, self.fill(self.tail, u64::MAX, frame)?);
+            if batch.is_some() || self.tail.at == at {
+                return Ok(batch);
+            }
+        }
+        Ok(None)
     }
 
     /// The last sample of the last two pages that has one of the `wanted` metrics, which it takes off that set.
@@ -41,7 +46,7 @@ impl<F: NorFlash> Queue<F> {
         else {
             return Ok(None);
         };
-        *wanted &= !present;
+        *wanted &= !present & (u16::MAX >> (MAX_METRICS - self.metrics.len()));
         self.fill(cursor, 1, frame)
     }
 
@@ -72,11 +77,11 @@ impl<F: NorFlash> Queue<F> {
         let (buffer, head) = (&mut Buffer::new(), self.head.at);
         while cursor.at.page != head.page || cursor.at.offset < head.offset {
             if cursor.at.offset >= Pages::<F>::SIZE {
-                *cursor = Cursor::start_of(self.pages.after(cursor.at.page, 1));
+                cursor.turn_page(&self.pages);
                 continue;
             }
             let mut next = *cursor;
-            if !visit(cursor, &next.step(&mut self.pages, buffer)?) {
+            if !visit(cursor, &next.step_in_ring(self.head_number, &mut self.pages, buffer)?) {
                 break;
             }
             *cursor = next;
@@ -87,29 +92,34 @@ impl<F: NorFlash> Queue<F> {
     /// Frames the sample at `start`, and those that follow it with no gap on the same page and terms.
     fn fill(&mut self, mut start: Cursor, most: u64, frame: &mut [u8]) -> Result<Option<Batch>, Error> {
         let (page, buffer) = (start.at.page, &mut Buffer::new());
-        let Some(era) = start.mark.map(|(mark, _)| mark.era) else { return Ok(None) };
+        let Some(era) = start.mark.map(|marked| marked.mark.era) else { return Ok(None) };
         let Some(clock) = self.clock_of(era, start)? else { return Ok(None) };
-        let Found::Header(header) = Cursor::start_of(page).step(&mut self.pages, buffer)? else {
-            // The page has gone bad since the tail entered it. Starting it again passes over it.
-            self.tail = Cursor::start_of(self.tail.at.page);
+        let Found::Header { schema } = Cursor::start_of(page).step(&mut self.pages, buffer)? else {
+            // The page has gone bad since the tail entered it.
+            if self.tail.at.page == page {
+                self.tail.at.offset = Pages::<F>::SIZE;
+            }
             return Ok(None);
         };
         let mut writer =
-            FrameWriter::new(frame, &Head { clock, options: era.options, schema: header.schema })
-                .ok_or(Error::Metrics)?;
-        let (mut end, mut samples) = (None, 0);
+            FrameWriter::new(frame, &Head { clock, options: era.options, schema }).ok_or(Error::Metrics)?;
+        let (mut first, mut samples) = (None, 0);
         self.walk(&mut start, &mut |before, found| {
             let Found::Sample(sample) = found else { return before.at.page == page };
-            let follows =
-                samples < most && sample.mark.era == era && end.is_none_or(|end| end == sample.number);
+            let follows = samples < most
+                && sample.mark.era == era
+                && sample.number == *first.get_or_insert(sample.number) + samples;
             let is_taken = follows && writer.push(sample.uptime_ms, sample.values).is_some();
-            if is_taken {
-                (end, samples) = (Some(sample.number + 1), samples + 1);
-            }
+            samples += u64::from(is_taken);
             is_taken
         })?;
-        let untimed = if matches!(clock, Clock::Untimed { .. }) { samples } else { 0 };
-        Ok(end.zip(writer.finish()).map(|(end, frame)| Batch { bytes: frame.len(), end, untimed }))
+        let (first, is_untimed) = (first.filter(|_| samples > 0), matches!(clock, Clock::Untimed { .. }));
+        Ok(first.zip(writer.finish()).map(|(first, frame)| Batch {
+            bytes: frame.len(),
+            first,
+            samples,
+            is_untimed,
+        }))
     }
 
     /// `None` while this boot may yet learn the time.

@@ -4,17 +4,19 @@ use embedded_storage::nor_flash::NorFlash;
 use longhaul_core::Timestamp;
 use longhaul_core::frame::{MAX_VALUES_BYTES, Options, Values, Writer};
 
-use super::cursor::{Cursor, Found};
+use super::cursor::{Cursor, Found, Marked};
 use super::entry::{
-    Entry, Era, HEADER_KEY, MAX_MARK_BYTES, MAX_SAMPLE_LEAD_BYTES, MAX_SCHEMA_BYTES, Mark, VERSION,
+    Entry, Era, HEADER_KEY, MAX_MARK_BYTES, MAX_SAMPLE_LEAD_BYTES, MAX_SCHEMA_BYTES, Mark, Progress, VERSION,
 };
-use super::pages::{Buffer, Pages};
+use super::pages::{Buffer, Pages, Slot};
 use super::{Batch, Error, Queue, WhenFull, count, write_schema};
 
 /// How many places, or pages, a write tries before it gives up.
 const TRIES: u32 = 3;
+/// Damage to a mark costs the samples that follow it.
+const MAX_SAMPLES_A_MARK: u64 = 256;
 
-/// What room is wanted for. In the last page that can be had, each leaves some for those after it.
+/// What room is wanted for. Each leaves some for those after it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Need {
     Sample,
@@ -28,12 +30,13 @@ impl<F: NorFlash> Queue<F> {
     pub(crate) fn push(&mut self, values: &Values, options: Options, now_ms: u64) -> Result<u64, Error> {
         let (mut buffer, uptime_ms) = ([0; MAX_VALUES_BYTES], now_ms.max(self.next_uptime_ms));
         let mut out = Writer::new(&mut buffer);
-        let fits_metrics = u32::from(values.present()) >> self.metrics.len() == 0;
-        let mut result = values.put(&mut out).filter(|()| fits_metrics).ok_or(Error::Values);
-        let (values, mut was_written) = (out.finish(), false);
+        if u32::from(values.present()) >> self.metrics.len() != 0 || values.put(&mut out).is_none() {
+            return Err(self.refuse(Error::Values));
+        }
+        let (values, mut was_written, mut result) = (out.finish(), false, Ok(()));
         (self.era.options, self.next_uptime_ms) = (options, uptime_ms);
-        for tries_left in (0..TRIES).rev().filter(|_| fits_metrics) {
-            result = self.mark_for_sample(values.len()).and_then(|(mark, key)| {
+        for tries_left in (0..TRIES).rev() {
+            result = self.mark_for_sample(values.len()).and_then(|Marked { mark, key, .. }| {
                 was_written = true;
                 let since_mark = (self.next_number - mark.first, uptime_ms - mark.uptime_ms);
                 self.pages
@@ -46,18 +49,12 @@ impl<F: NorFlash> Queue<F> {
             // The last try is on another page.
             self.head_takes_samples &= tries_left != 1;
         }
-        if was_written {
-            // Even a write that failed may be read later. If it is not, its number counts it as damaged.
-            (self.next_number, self.next_uptime_ms, self.refusals) = (self.next_number + 1, uptime_ms + 1, 0);
-            self.has_undated |= self.era.booted_at.is_none();
-        } else {
-            count(&mut self.progress.losses.refused, 1);
-            count(&mut self.refusals, 1);
-            // A full queue has no room to note each one.
-            if self.refusals.is_power_of_two() {
-                self.note_progress();
-            }
+        if let (Err(error), false) = (result, was_written) {
+            return Err(self.refuse(error));
         }
+        // Even a write that failed may be read later. If it is not, its number counts it as damaged.
+        (self.next_number, self.next_uptime_ms, self.refusals) = (self.next_number + 1, uptime_ms + 1, 0);
+        self.has_undated |= self.era.booted_at.is_none();
         result.map(|()| uptime_ms)
     }
 
@@ -76,19 +73,37 @@ impl<F: NorFlash> Queue<F> {
     /// Rather than fill the queue, samples that wait for the time are let go without it, as those of an
     /// earlier boot would be.
     pub(crate) fn stop_waiting_if_crowded(&mut self) -> Result<(), Error> {
-        self.seek_unsent()?;
-        let used = self.pages.after(self.head.at.page, self.pages.count - self.tail.at.page) + 1;
-        if self.has_undated && 4 * used > 3 * self.pages.count {
+        let is_oldest =
+            self.seek_unsent()? && self.tail.mark.is_some_and(|oldest| oldest.mark.era.boot == self.era.boot);
+        let (head, tail, count) = (self.head.at, self.tail.at, self.pages.count);
+        let used = (self.pages.after(head.page, count - tail.page) * Pages::<F>::SIZE + head.offset)
+            .saturating_sub(tail.offset);
+        // With one page less than all in use, the next sample may already need room.
+        let is_crowded = used > (count - 1) * Pages::<F>::SIZE / 4 * 3 || self.refusals > 0;
+        if self.has_undated && is_oldest && is_crowded {
             (self.era.boot, self.has_undated) = (self.era.boot.wrapping_add(1), false);
         }
         Ok(())
     }
 
-    pub(crate) fn acknowledge(&mut self, batch: Batch) {
+    pub(crate) fn acknowledge(&mut self, Batch { first, samples, is_untimed, .. }: Batch) {
+        let Progress { unsent, losses } = &mut self.progress;
+        // Their page may have given way while they were in flight.
+        losses.dropped = losses.dropped.saturating_sub(unsent.saturating_sub(first).min(samples) as u32);
+        count(&mut losses.untimed, if is_untimed { samples } else { 0 });
         // The gateway has synced these samples, so their pages may be erased.
-        self.progress.unsent = self.progress.unsent.max(batch.end);
-        count(&mut self.progress.losses.untimed, batch.untimed);
+        *unsent = (first + samples).max(*unsent);
         self.note_progress();
+    }
+
+    fn refuse(&mut self, error: Error) -> Error {
+        count(&mut self.progress.losses.refused, 1);
+        count(&mut self.refusals, 1);
+        // A full queue has no room to note each one.
+        if self.refusals.is_power_of_two() {
+            self.note_progress();
+        }
+        error
     }
 
     /// If this fails, a reset costs a resend and no reading.
@@ -99,36 +114,44 @@ impl<F: NorFlash> Queue<F> {
         }
     }
 
-    /// The mark that a sample can follow now, and its check.
-    fn mark_for_sample(&mut self, values_bytes: usize) -> Result<(Mark, u32), Error> {
-        let current = |queue: &Self| queue.head.mark.filter(|(mark, _)| mark.era == queue.era);
-        let mark_bytes = if current(self).is_some() { 0 } else { MAX_MARK_BYTES };
+    /// The mark that a sample can follow now.
+    fn mark_for_sample(&mut self, values_bytes: usize) -> Result<Marked, Error> {
+        if let Some(Marked { mark, at, key }) = self.head.mark {
+            let is_sound = matches!(self.pages.read(at, &mut Buffer::new())?, Slot::Record(record) if (record.key, record.check) == (self.head.page_key, key));
+            if !is_sound || mark.era != self.era || self.next_number - mark.first >= MAX_SAMPLES_A_MARK {
+                self.head.mark = None;
+            }
+        }
+        let mark_bytes = if self.head.mark.is_some() { 0 } else { MAX_MARK_BYTES };
         self.make_room(Need::Sample, mark_bytes + Pages::<F>::size_of(MAX_SAMPLE_LEAD_BYTES + values_bytes))?;
-        current(self).map_or_else(|| self.write_mark(self.era), Ok)
+        self.head.mark.map_or_else(|| self.write_mark(self.era), Ok)
     }
 
-    fn write_mark(&mut self, era: Era) -> Result<(Mark, u32), Error> {
-        let mark = Mark { era, uptime_ms: self.next_uptime_ms, first: self.next_number };
+    fn write_mark(&mut self, era: Era) -> Result<Marked, Error> {
+        let (mark, at) =
+            (Mark { era, uptime_ms: self.next_uptime_ms, first: self.next_number }, self.head.at);
         let entry = Entry::Mark(mark, self.progress);
         self.head.mark = None;
-        let check = self.pages.write(&mut self.head.at, self.head.page_key, &|out| out.put(&entry))?;
-        Ok(*self.head.mark.insert((mark, check)))
+        let key = self.pages.write(&mut self.head.at, self.head.page_key, &|out| out.put(&entry))?;
+        Ok(*self.head.mark.insert(Marked { mark, at, key }))
     }
 
     fn make_room(&mut self, need: Need, bytes: u32) -> Result<(), Error> {
         self.seek_unsent()?;
+        let is_last_page = self.tail.at.page == self.pages.after(self.head.at.page, 1);
         let spare = match need {
-            _ if self.tail.at.page != self.pages.after(self.head.at.page, 1) => 0,
-            Need::Sample if self.when_full == WhenFull::Refuse => {
+            Need::Time => 0,
+            Need::Sample if is_last_page && self.when_full == WhenFull::Refuse => {
                 2 * MAX_MARK_BYTES + (Pages::<F>::SIZE / 16).min(512)
             }
-            Need::Sample | Need::Progress => MAX_MARK_BYTES,
-            Need::Time => 0,
+            // On any page, since the next may turn out to be worn.
+            _ if self.era.booted_at.is_none() => MAX_MARK_BYTES,
+            _ => 0,
         };
         // Nothing in a page can be read once its header is damaged.
         let has_header = matches!(
             Cursor::start_of(self.head.at.page).step(&mut self.pages, &mut Buffer::new())?,
-            Found::Header(_)
+            Found::Header { .. }
         );
         let has_room = self.head.at.offset + bytes + spare <= Pages::<F>::SIZE;
         if has_header && has_room && (need != Need::Sample || self.head_takes_samples) {

@@ -92,3 +92,65 @@ fn a_queue_of_a_later_version_is_left_alone() {
         Some(Error::Version(2))
     );
 }
+
+#[test]
+fn a_word_that_cannot_be_read_is_damage_but_a_chip_that_cannot_is_an_error() {
+    for word in (0..PAGES * PAGE).step_by(52) {
+        let mut board = backlog();
+        board.flash().unreadable = word as u32..word as u32 + 4;
+        board.flash().worn = Some(usize::MAX);
+        assert_survives(board, true, false, PAGE / 12);
+    }
+    let mut board = backlog();
+    board.flash().unreadable = 0..u32::MAX;
+    assert!(matches!(board.queue.oldest(&mut [0; FRAME_BYTES]), Err(Error::Flash(_))));
+    assert!(matches!(
+        Queue::open(board.flash().clone(), 0..8192, METRICS, WhenFull::Refuse),
+        Err(Error::Flash(_))
+    ));
+    board.flash().unreadable = 0..0;
+    assert_survives(board, false, true, 0);
+}
+
+#[test]
+fn samples_are_not_queued_behind_a_mark_that_is_damaged() {
+    let (mut board, mut gateway) = (<Board>::new(4, WhenFull::Refuse), Gateway::default());
+    let mut times = Vec::from_iter((0..20).map(|id| (board.push(id).unwrap(), id)));
+    let mark = board.queue.head.at.offset as usize;
+    board.queue.set_boot_time(START).unwrap();
+    board.flash().bytes[mark + 3] ^= 1;
+    times.extend((20..30).map(|id| (board.push(id).unwrap(), id)));
+    board.reset();
+    board.drain(&mut gateway);
+    assert_eq!(gateway.series("id"), times);
+}
+
+#[test]
+fn damage_never_makes_a_boot_overwrite_the_untimed_readings_of_another() {
+    let mut flipped = 0;
+    for (boots, place) in [(3, 5), (3, 70), (30, PAGE + 5)] {
+        let (mut board, mut gateway) = (<Board>::new(4, WhenFull::Refuse), Gateway::default());
+        for id in 0..boots {
+            board.push(id).unwrap();
+            board.reset();
+        }
+        board.drain(&mut gateway);
+        flipped += usize::from(board.flash().bytes[place] != 0xFF);
+        board.flash().bytes[place..][..40].fill(0);
+        board.reset();
+        board.push(boots).unwrap();
+        board.reset();
+        board.drain(&mut gateway);
+        assert_eq!(gateway.ids(), Vec::from_iter(0..=boots));
+    }
+    assert_eq!(flipped, 3);
+}
+
+#[test]
+fn a_queue_that_is_full_before_a_worn_page_can_still_note_the_time() {
+    let (mut board, mut gateway) = (<Board>::new(4, WhenFull::Refuse), Gateway::default());
+    board.flash().worn = Some(3);
+    let times = Vec::from_iter((0..300).filter_map(|id| Some((board.push(id).ok()?, id))));
+    board.drain(&mut gateway);
+    assert_eq!(gateway.series("id"), times);
+}

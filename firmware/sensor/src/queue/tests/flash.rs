@@ -1,5 +1,6 @@
 //! A flash that loses power after any byte, wears out, and objects to a word being written twice.
 
+use std::ops::Range;
 use std::vec;
 use std::vec::Vec;
 
@@ -28,7 +29,10 @@ pub(super) struct Flash<const WORD: usize> {
     pub(super) tear: Tear,
     /// A page whose writes and erases change nothing.
     pub(super) worn: Option<usize>,
+    /// Reading any of these bytes fails.
+    pub(super) unreadable: Range<u32>,
     pub(super) erases: Vec<u32>,
+    pub(super) read_bytes: usize,
 }
 
 impl<const WORD: usize> Flash<WORD> {
@@ -38,6 +42,8 @@ impl<const WORD: usize> Flash<WORD> {
             budget: usize::MAX,
             tear: Tear::Forwards,
             worn: None,
+            unreadable: 0..0,
+            read_bytes: 0,
             erases: vec![0; pages],
         }
     }
@@ -78,6 +84,10 @@ impl<const WORD: usize> ReadNorFlash for Flash<WORD> {
 
     fn read(&mut self, offset: u32, bytes: &mut [u8]) -> Result<(), Self::Error> {
         assert!((offset as usize).is_multiple_of(WORD) && bytes.len().is_multiple_of(WORD));
+        if offset < self.unreadable.end && self.unreadable.start < offset + bytes.len() as u32 {
+            return Err(NorFlashErrorKind::Other);
+        }
+        self.read_bytes += bytes.len();
         RamFlash::new(&self.bytes).read(offset, bytes)
     }
 

@@ -101,3 +101,29 @@ fn a_batched_thermostat_sample_takes_16_bytes_on_the_wire_and_24_in_flash_at_mos
     std::println!("a sample takes {wire:.1} bytes on the wire and {flash:.1} in flash");
     assert!(wire <= 16.0 && flash <= 24.0 && queue.pending() == 0);
 }
+
+#[test]
+fn samples_that_give_way_in_flight_and_arrive_are_not_counted_as_dropped() {
+    let mut board = <Board>::new(2, WhenFull::DropOldest);
+    board.drain(&mut Gateway::default());
+    board.push_all(0..100);
+    let batch = board.queue.oldest(&mut [0; FRAME_BYTES]).unwrap().unwrap();
+    while board.queue.losses().dropped == 0 {
+        board.push(0).unwrap();
+    }
+    board.queue.acknowledge(batch);
+    assert_eq!(board.queue.losses().dropped, 0);
+}
+
+#[test]
+fn a_boot_reads_little_of_a_large_flash() {
+    let (mut board, mut gateway) = (<Board>::new(256, WhenFull::Refuse), Gateway::default());
+    for round in 0..20 {
+        board.push_all(1000 * round..1000 * round + 1000);
+        board.drain(&mut gateway);
+    }
+    board.flash().read_bytes = 0;
+    board.reset();
+    board.push(0).unwrap();
+    assert!(board.flash().read_bytes < 256 * PAGE / 10, "{}", board.flash().read_bytes);
+}

@@ -66,18 +66,22 @@ fn cut_everywhere<const WORD: usize>(tear: Tear) -> usize {
 
 #[test]
 fn power_is_cut_again_and_again_and_every_missing_sample_is_counted() {
-    for seed in 0..300 {
+    for seed in 0..600 {
         let mut random = fastrand::Rng::with_seed(seed);
         let when_full = if seed % 2 == 0 { WhenFull::Refuse } else { WhenFull::DropOldest };
         let (mut board, mut gateway, mut queued) =
-            (<Board>::new(random.usize(2..6), when_full), Gateway::default(), Vec::new());
+            (<Board>::new(random.usize(2..9), when_full), Gateway::default(), Vec::new());
         for id in 0..1500 {
             if random.u8(..40) == 0 {
                 board.flash().budget =
                     random.choice([20, 200, 2000]).map(|most| random.usize(1..most)).unwrap();
                 board.flash().tear = random.choice([Tear::Forwards, Tear::Backwards, Tear::Noisy]).unwrap();
             }
-            if random.u8(..) < 3 {
+            // A page that cannot be erased keeps an earlier lap.
+            if id == 700 && seed % 4 > 1 && board.queue.pages.count > 2 {
+                board.flash().worn = Some(random.usize(..board.queue.pages.count as usize));
+            }
+            if random.u8(..) < if seed % 3 == 0 { 30 } else { 3 } {
                 gateway.is_unsure = random.u8(..4) == 0;
                 board.connect(&mut gateway, random.usize(1..12));
             }

@@ -61,3 +61,17 @@ fn a_slow_answer_sets_the_clock_only_when_all_are_slow() {
         assert_eq!(board.queue.booted_at(), is_set.then_some(START.plus_micros(-1_500_000)));
     }
 }
+
+#[test]
+fn an_earlier_backlog_does_not_cost_a_sample_its_time() {
+    let (mut board, mut gateway) = (<Board>::new(4, WhenFull::Refuse), Gateway::default());
+    board.drain(&mut gateway);
+    board.push_all(0..200);
+    board.reset();
+    let time = board.push(200).unwrap();
+    for is_unsure in [true, false] {
+        gateway.is_unsure = is_unsure;
+        board.drain(&mut gateway);
+    }
+    assert_eq!(gateway.series("id")[200..], [(time, 200)]);
+}

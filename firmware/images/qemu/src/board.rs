@@ -30,6 +30,7 @@ static TASK: AtomicWaker = AtomicWaker::new();
 pub(crate) fn start() -> (&'static mut [u8], &'static mut [u8]) {
     let Some(mut core) = cortex_m::Peripherals::take() else { crate::console::fail() };
     PRESCALER.set(CYCLES_A_MILLISECOND - 1);
+    COUNTER.set(0);
     core.SYST.set_clock_source(SystClkSource::Core);
     core.SYST.set_reload(CYCLES_A_MILLISECOND - 1);
     core.SYST.enable_interrupt();

@@ -1,6 +1,7 @@
 //! The gateway beside Mosquitto, in one run: trucks publish while the uplink is down, and then the
 //! backlog drains. Both are checked to deliver every message.
 
+mod firmware;
 pub(crate) mod load;
 mod mosquitto;
 pub(crate) mod node;
@@ -32,6 +33,9 @@ pub(crate) struct Args {
     /// Measure Longhaul alone
     #[arg(long)]
     no_peer: bool,
+    /// Measure the sensor library emptying its flash instead
+    #[arg(long)]
+    firmware: bool,
 }
 
 impl Args {
@@ -71,6 +75,9 @@ pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
         args.in_flight,
         args.rounds
     );
+    if args.firmware {
+        return firmware::run(programs, args);
+    }
     let trucks = load::trucks(args.devices, args.messages / args.devices);
     // The temporary directory may be in memory, where a sync costs nothing.
     let disk = programs.longhaul.with_file_name("");

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::process::Command;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use longhaul_tests::{Cluster, Device, Process, Proxy, Version};
@@ -25,17 +25,6 @@ pub(super) fn version(args: &Args) -> Result<String> {
 /// `scratch` lends its directory and its ports.
 pub(super) fn measure(scratch: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<Measured> {
     let [edge, center] = [90, 91].map(|offset| format!("127.0.0.1:{}", scratch.base_port + offset));
-    let start = |name: &str, address: &str, more: String| {
-        let (port, config) = (&address["127.0.0.1:".len()..], scratch.path(&format!("{name}.conf")));
-        let common =
-            "allow_anonymous true\nmax_queued_messages 0\nset_tcp_nodelay true\nlog_type error\nuser root";
-        std::fs::write(&config, format!("listener {port} 127.0.0.1\n{common}\n{more}"))?;
-        let process = Process::spawn(
-            Command::new(&args.mosquitto).arg("-c").arg(config),
-            &scratch.path(&format!("{name}.log")),
-        );
-        anyhow::Ok(process.ready_when(|| TcpStream::connect(address).is_ok()))
-    };
     let link = Proxy::to(&center);
     link.set_down(true);
     let bridge = format!(
@@ -44,11 +33,11 @@ pub(super) fn measure(scratch: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> 
         scratch.path("").display(),
         link.address
     );
-    let broker = start("edge", &edge, bridge)?;
+    let broker = start(scratch, args, "edge", &edge, &bridge)?;
     let publishing = load::publish(&edge, trucks, args.in_flight)?;
     let memory_bytes = broker.peak_memory();
 
-    let _center = start("center", &center, String::new())?;
+    let _center = start(scratch, args, "center", &center, "")?;
     let mut subscriber = Device::connect(&center, Version::V311, "counter", true);
     ensure!(subscriber.subscribe("sensors/#") == 0, "the subscription failed");
     link.set_down(false);
@@ -58,4 +47,23 @@ pub(super) fn measure(scratch: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> 
         ensure!(subscriber.receive()?.0 >> 4 == 3, "not a PUBLISH");
     }
     Ok(Measured { publishing, memory_bytes, draining: start.elapsed(), uplink_bytes: link.sent_bytes() })
+}
+
+/// How long a broker that keeps nothing takes to acknowledge the messages.
+pub(super) fn acknowledge(scratch: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<Duration> {
+    let address = format!("127.0.0.1:{}", scratch.base_port + 90);
+    let _broker = start(scratch, args, "edge", &address, "")?;
+    load::publish(&address, trucks, args.in_flight)
+}
+
+fn start(scratch: &Cluster, args: &Args, name: &str, address: &str, more: &str) -> Result<Process> {
+    let (port, config) = (&address["127.0.0.1:".len()..], scratch.path(&format!("{name}.conf")));
+    let common =
+        "allow_anonymous true\nmax_queued_messages 0\nset_tcp_nodelay true\nlog_type error\nuser root";
+    std::fs::write(&config, format!("listener {port} 127.0.0.1\n{common}\n{more}"))?;
+    let process = Process::spawn(
+        Command::new(&args.mosquitto).arg("-c").arg(config),
+        &scratch.path(&format!("{name}.log")),
+    );
+    Ok(process.ready_when(|| TcpStream::connect(address).is_ok()))
 }

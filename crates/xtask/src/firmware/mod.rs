@@ -9,8 +9,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use longhaul::DeviceFiles;
+use longhaul_engine::Engine;
+use longhaul_engine::simulated::Truck;
 use longhaul_sensor::{Metric, Sensor};
 use longhaul_tests::{Cluster, Programs};
+use longhaul_thermostat::Thermostat;
+use longhaul_thermostat::simulated::Room;
 use object::{Object, ObjectSection, SectionKind};
 
 use crate::output_of;
@@ -35,23 +39,10 @@ pub(crate) fn run(programs: &Programs) -> Result<()> {
     let mut images = Vec::new();
     for (features, has_tls) in [("", false), ("tls", true)] {
         let built = build("longhaul-qemu", features, &cluster.path(""))?;
-        let kinds = [
-            (
-                "thermostat",
-                longhaul_thermostat::Thermostat::<
-                    &longhaul_thermostat::simulated::Room,
-                    &longhaul_thermostat::simulated::Room,
-                >::METRICS,
-            ),
-            (
-                "engine",
-                longhaul_engine::Engine::<
-                    &longhaul_engine::simulated::Truck,
-                    &longhaul_engine::simulated::Truck,
-                >::METRICS,
-            ),
-        ];
-        for (kind, metrics) in kinds {
+        for (kind, metrics) in [
+            ("thermostat", Thermostat::<&Room, &Room>::METRICS),
+            ("engine", Engine::<&Truck, &Truck>::METRICS),
+        ] {
             let name = format!("{kind}-{}", if has_tls { "tls" } else { "plain" });
             let elf = cluster.path(&format!("{name}.elf"));
             fs::copy(built.join(kind), &elf)?;

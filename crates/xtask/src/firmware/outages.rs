@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use longhaul::DeviceFiles;
+use longhaul_core::frame::Kind;
 use longhaul_core::{MICROS_PER_SECOND, Timestamp};
 use longhaul_tests::{Cluster, Proxy};
 use serde_json::{Value, json};
@@ -37,7 +38,7 @@ pub(super) fn run(cluster: &Cluster, files: &DeviceFiles, image: &Image) -> Resu
     let arrives = |chip: &mut Emulator| {
         let from = longhaul_daemon::now().micros() + CLOCK_ERROR_MICROS;
         let path = format!("/v1/readings?device={}&metric={}&from={from}", image.name, image.metrics[0].name);
-        // The second of them went behind the backlog.
+        // Only one newest sample goes ahead of the backlog, so these came behind it.
         chip.read_until("the backlog is drained", |_, _| cluster.node.readings(&path).len() > 20)
     };
 
@@ -147,9 +148,9 @@ fn expected<'a>(image: &'a Image, sample: &Queued) -> Result<BTreeMap<&'a str, V
     let reading = |&[place, raw]: &[i64; 2]| {
         let metric = image.metrics[usize::try_from(place)?];
         let value = match metric.kind {
-            longhaul_core::frame::Kind::Bool => json!(raw != 0),
-            longhaul_core::frame::Kind::Int => json!(raw),
-            longhaul_core::frame::Kind::Decimal(decimals) => {
+            Kind::Bool => json!(raw != 0),
+            Kind::Int => json!(raw),
+            Kind::Decimal(decimals) => {
                 json!(format!("{raw}e-{decimals}").parse::<f64>()?)
             }
         };

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::http::Uri;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use longhaul_codec::Block;
 use longhaul_core::{Consistency, KeyspaceName};
@@ -32,6 +33,15 @@ pub(crate) fn routes(gateway: Arc<Shared>) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/latest", get(latest))
+        .route(
+            "/v1/readings",
+            any(async || {
+                Problem::new(
+                    StatusCode::NOT_FOUND,
+                    "this is a gateway, which has only latest values: ask a node",
+                )
+            }),
+        )
         .route("/v1/unreadable", get(unreadable))
         .route("/v1/rejected", get(rejected).delete(async |gateway| release_rejected(gateway, true).await))
         .route("/v1/rejected/retry", post(async |gateway| release_rejected(gateway, false).await))

@@ -190,7 +190,7 @@ fn simulated_devices_ride_out_a_gateway_that_is_killed() {
     let simulate = Process::spawn(simulate.arg(cluster.path("cluster.json")), &cluster.path("simulate.log"));
     eventually("every metric has come", || cluster.node.readings("/v1/latest").len() == 3 * 4 + 2 * 7);
     gateway.kill();
-    eventually("it says why", || simulate.log().contains("0 of 5 devices connected (the "));
+    eventually("it says why", || simulate.log().contains("0 of 5 devices connected: the "));
     let (_gateway, back) = (cluster.start_gateway(&[]), longhaul_daemon::now().micros());
     // The room warms by 0.04 or cools by 0.03 at each sample, so one that is missing would show.
     eventually("the outage is filled in", || {

@@ -344,3 +344,33 @@ fn dev_runs_two_datacenters() {
         &["holds a cluster of other nodes"],
     );
 }
+
+#[test]
+fn a_node_that_was_taken_out_joins_again_from_its_old_directory() {
+    let cluster = ring(&["eu:1"]);
+    let _first = cluster.start_node(&[]);
+    let second = join(&cluster, &["eu-2"], 20);
+    cluster.cli(&["ring", "decommission", "eu-2"]).unwrap();
+    second.kill();
+    std::fs::remove_dir_all(cluster.path("eu-2/data")).unwrap();
+    let _second = join(&cluster, &["eu-2"], 20);
+    assert_eq!(status_of(&cluster.node, "eu-2")["up"], true);
+}
+
+#[test]
+fn a_recovery_says_what_is_lost_and_what_is_short() {
+    let cluster = ring(&["eu:1", "us:2"]);
+    let mut nodes = cluster.start_nodes(&[]);
+    cluster.cli(&["keyspace", "create", "near", "--replicas", "eu:1"]).unwrap();
+    let far = cluster.node_at(2);
+    eventually("it has the keyspace", || {
+        far.call("GET", "/v1/latest?keyspace=near&consistency=ONE", "").0 == 200
+    });
+    assert_mentions(far.call("GET", "/v1/latest?keyspace=near", "").1, &["no replicas in us"]);
+    (nodes[0], nodes[1]) = (None, None);
+    let (status, answer) = far.call("POST", "/v1/ring/recover", r#"{"lost": ["eu", "us-1"]}"#);
+    assert_eq!((status, &answer["emptied_keyspaces"]), (200, &json!(["near"])));
+    assert_mentions(cluster.cli(&["status"]).unwrap(), &["2 replicas in us, and nodes for 1"]);
+    nodes.clear();
+    assert_mentions(cluster.cli(&["latest"]).unwrap_err(), &["nor any other node", "--url"]);
+}

@@ -75,6 +75,19 @@ impl Keyspace {
             consistency: Consistency::default(),
         }
     }
+
+    /// Refuses a `LOCAL_` level in a datacenter that holds nothing of this keyspace.
+    pub fn require_replicas_for(&self, level: Consistency, dc: &str) -> Result<(), Error> {
+        if matches!(level, Consistency::LocalOne | Consistency::LocalQuorum)
+            && !self.replicas.contains_key(dc)
+        {
+            let name = &self.name;
+            return Err(Error::Unavailable(format!(
+                "{level} cannot be met: the keyspace {name:?} has no replicas in {dc}. Give it some, or use another level"
+            )));
+        }
+        Ok(())
+    }
 }
 
 impl Grant {

@@ -16,7 +16,7 @@ pub struct NodeStatus {
     pub storage: BTreeMap<String, u64>,
     /// What an operator should look at.
     pub problems: Vec<String>,
-    /// Problems that name a device, and so are for its keyspace's readers alone.
+    /// Problems that name a keyspace or its devices, and so are for its readers alone.
     #[serde(skip)]
     pub keyspace_problems: Vec<(KeyspaceName, String)>,
 }

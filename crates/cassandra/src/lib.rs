@@ -122,14 +122,7 @@ impl Node {
 
     async fn request<'a>(&'a self, keyspace: &'a Keyspace, level: Consistency) -> Result<Request<'a>, Error> {
         let Cluster { connection, statements, .. } = self.cluster()?;
-        if matches!(level, Consistency::LocalOne | Consistency::LocalQuorum)
-            && !keyspace.replicas.contains_key(&connection.dc)
-        {
-            let (name, dc) = (&keyspace.name, &connection.dc);
-            return Err(Error::Unavailable(format!(
-                "{level} cannot be met: the keyspace {name:?} has no replicas in {dc}"
-            )));
-        }
+        keyspace.require_replicas_for(level, &connection.dc)?;
         let prepared = statements.lock().entry(keyspace.name.clone()).or_default().clone();
         let prepare = async || {
             Statements::prepare(connection, &schema::cql_name(&connection.prefix, &keyspace.name))

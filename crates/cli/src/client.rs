@@ -43,6 +43,8 @@ pub(crate) struct Server {
     agent: ureq::Agent,
     pub(crate) url: String,
     token: String,
+    /// What to add when it cannot be reached.
+    remedy: &'static str,
 }
 
 pub(crate) struct Servers {
@@ -99,7 +101,12 @@ impl Args {
         let shows_one_up = |status: Value| items(&status["nodes"]).iter().any(|node| node["up"] == true);
         let is_up = |node: &Server| nodes.len() == 1 || node.get("/v1/status", &[]).is_ok_and(shows_one_up);
         let first_up = nodes.iter().position(is_up);
-        Ok(nodes.swap_remove(first_up.unwrap_or(0)))
+        let remedy = if self.url.is_some() {
+            ""
+        } else {
+            ", nor any other node in the cluster file. For a node that has joined since, give --url and --token"
+        };
+        Ok(Server { remedy, ..nodes.swap_remove(first_up.unwrap_or(0)) })
     }
 }
 
@@ -119,7 +126,7 @@ impl Server {
         // No proxy from the environment: over plain HTTP it would see the token.
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let agent = config.timeout_connect(Some(CONNECT_TIMEOUT)).tls_config(tls.build()).build().into();
-        Ok(Self { agent, url: url.trim_end_matches('/').into(), token: token.trim().into() })
+        Ok(Self { agent, url: url.trim_end_matches('/').into(), token: token.trim().into(), remedy: "" })
     }
 
     pub(crate) fn get(&self, path: &str, params: &[(&str, String)]) -> Result<Value> {
@@ -149,7 +156,7 @@ impl Server {
     }
 
     fn answer(&self, response: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Result<Value> {
-        let response = response.with_context(|| format!("cannot reach {}", self.url))?;
+        let response = response.with_context(|| format!("cannot reach {}{}", self.url, self.remedy))?;
         let (status, mut bytes) = (response.status(), Vec::new());
         std::io::copy(&mut response.into_body().into_reader(), &mut bytes)?;
         match serde_json::from_slice::<Value>(&bytes) {

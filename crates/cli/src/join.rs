@@ -41,7 +41,8 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let token = JoinToken::parse(&args.token)?;
     let config = args.dir.clone().unwrap_or_else(|| token.name.clone().into()).join("node.toml");
-    if !config.exists() {
+    let is_new = !config.exists();
+    if is_new {
         let Some(enrolled) = stop.run_until_cancelled(enrol(&args, &token, &config)).await else {
             return Ok(());
         };
@@ -55,6 +56,13 @@ pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         file.config.display(),
         name["name"]
     );
+    if !is_new {
+        // A node that was taken out comes back with its old key and config. A member has no use for the token.
+        let key = read_key(&file.config.with_file_name("node.key"))?;
+        if let Some(Err(cause)) = stop.run_until_cancelled(token.enrol(&key, Vec::new())).await {
+            eprintln!("The node starts without the token: {cause}");
+        }
+    }
     eprintln!("From now on, start this node with: longhaul node --config {}", file.config.display());
     crate::open_node(&file).await?.run(stop).await;
     Ok(())
@@ -77,8 +85,7 @@ async fn enrol(args: &Args, token: &JoinToken, config: &Path) -> Result<()> {
         files.add(&key_path, NodeKey::new_pem()?);
         std::mem::take(&mut files).write()?;
     }
-    let key = NodeKey::from_pem(&std::fs::read_to_string(&key_path)?)
-        .with_context(|| format!("cannot use {}", key_path.display()))?;
+    let key = read_key(&key_path)?;
     let is_loopback = args.listen.is_loopback();
     ensure!(
         !is_loopback || token.is_for_loopback(),
@@ -109,4 +116,9 @@ async fn enrol(args: &Args, token: &JoinToken, config: &Path) -> Result<()> {
     files.add_pair(&config.with_file_name("node-ca"), enrolment.issuer);
     files.add(config, text);
     files.write()
+}
+
+fn read_key(path: &Path) -> Result<NodeKey> {
+    let read = || anyhow::Ok(NodeKey::from_pem(&std::fs::read_to_string(path)?)?);
+    read().with_context(|| format!("cannot use {}", path.display()))
 }

@@ -94,7 +94,12 @@ pub(crate) fn run(Args { command, client }: Args) -> Result<()> {
 }
 
 pub(crate) fn recover(RecoverArgs { lost, wait, client }: &RecoverArgs) -> Result<()> {
-    client.node()?.send(Method::POST, "/v1/ring/recover", &json!({"lost": lost}))?;
+    let answer = client.node()?.send(Method::POST, "/v1/ring/recover", &json!({"lost": lost}))?;
+    for keyspace in items(&answer["emptied_keyspaces"]) {
+        eprintln!(
+            "The keyspace {keyspace} had replicas nowhere else. Its readings are lost, and it goes on in the remaining datacenters."
+        );
+    }
     wait.until_settled(client, None)?;
     show(client)
 }

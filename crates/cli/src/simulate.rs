@@ -37,10 +37,13 @@ pub(crate) struct Args {
     /// Milliseconds between a device's samples
     #[arg(long, value_name = "MS", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(10..))]
     period: u32,
+    /// Put before each name, to keep the devices of two runs apart
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    prefix: String,
     /// The gateway to publish to [default: the first]
     #[arg(long, value_name = "NAME")]
     gateway: Option<String>,
-    /// The cluster.json that `init` or `dev` wrote. The devices' certificate lies beside it
+    /// The cluster.json that `init` or `dev` wrote. Devices use the certificate beside the CA that it names
     #[arg(long, value_name = "FILE", env = "LONGHAUL_CLUSTER", default_value = "longhaul-dev/cluster.json")]
     cluster: PathBuf,
 }
@@ -58,7 +61,9 @@ pub(crate) struct Fleet<'a> {
     period: Duration,
     connected: Cell<usize>,
     samples: Cell<u64>,
+    delivered: Cell<u64>,
     last_error: Cell<Option<LinkError>>,
+    lacks_time: Cell<bool>,
 }
 
 pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result<()> {
@@ -72,28 +77,20 @@ pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         format!("{} lists no gateway {}", args.cluster.display(), args.gateway.as_deref().unwrap_or("at all"))
     })?;
     let fleet = Fleet::new(&cluster, gateway, args.period)?;
-    let names = |kind, count| Vec::from_iter((1..=count).map(|number| format!("{kind}-{number:05}")));
+    let names =
+        |kind, count| Vec::from_iter((1..=count).map(|number| format!("{}{kind}-{number:05}", args.prefix)));
     let devices = fleet.run(names("thermostat", args.thermostats), names("truck", args.trucks));
     say(format!("Publishing to {} at {}. Ctrl-C stops.", gateway.name, gateway.mqtts))?;
     let show = async {
         loop {
             tokio::time::sleep(SHOW_EVERY).await;
-            let (connected, samples) = (fleet.connected.get(), fleet.samples.get());
-            let cause = fleet
-                .last_error
-                .get()
-                .filter(|_| connected < usize::from(count))
-                .map(|error| format!(" ({error})"));
-            say(format!(
-                "{connected} of {count} devices connected{}, {samples} samples taken",
-                cause.unwrap_or_default()
-            ))?;
+            say(fleet.describe(count.into()))?;
         }
     };
     tokio::select! {
         result = devices => result,
         result = show => result,
-        () = stop.cancelled() => Ok(()),
+        () = stop.cancelled() => say(fleet.describe(count.into())),
     }
 }
 
@@ -114,15 +111,30 @@ impl DeviceFiles {
 impl<'a> Fleet<'a> {
     pub(crate) fn new(cluster: &ClusterFile, gateway: &'a GatewayEntry, period_ms: u32) -> Result<Self> {
         let files = DeviceFiles::read(cluster.ca.parent().context("the cluster file names no CA")?)?;
-        let (connected, samples, last_error) = Default::default();
+        let (connected, samples, delivered, last_error, lacks_time) = Default::default();
         Ok(Self {
             files,
             gateway,
             period: Duration::from_millis(period_ms.into()),
             connected,
             samples,
+            delivered,
             last_error,
+            lacks_time,
         })
+    }
+
+    fn describe(&self, count: usize) -> String {
+        let (connected, samples, delivered) =
+            (self.connected.get(), self.samples.get(), self.delivered.get());
+        let cause = match self.last_error.get() {
+            Some(error) if connected < count => format!(": {error}"),
+            _ if self.lacks_time.take() => ": the gateway has not learned the time from a node".into(),
+            _ => String::new(),
+        };
+        format!(
+            "{samples} samples taken, {delivered} acknowledged, {connected} of {count} devices connected{cause}"
+        )
     }
 
     /// Ends only if a device cannot be made.
@@ -156,6 +168,8 @@ impl<'a> Fleet<'a> {
         };
         let observer = |event: Event<'_>| match event {
             Event::Queued { .. } | Event::NotQueued(_) => self.samples.update(|count| count + 1),
+            Event::Delivered(samples) => self.delivered.update(|count| count + samples),
+            Event::NoTime => self.lacks_time.set(true),
             Event::Connected => set_connected(true),
             Event::Disconnected(error) => {
                 self.last_error.set(Some(error));

@@ -8,7 +8,9 @@ use longhaul_core::{TimeRange, Timestamp, Value};
 pub enum TimeError {
     #[error("not a time: use RFC 3339, as in 2027-01-02T09:00:00Z, or Unix seconds, ms, µs or ns")]
     Unreadable,
-    #[error("the time has no zone: end it with Z or an offset such as +01:00")]
+    #[error(
+        "the time has no zone: write it as 2027-01-02T09:00:00Z, or end it with an offset such as +01:00"
+    )]
     NoZone,
     #[error("the time is outside the years 0 to 5399")]
     OutOfRange,

@@ -66,7 +66,12 @@ impl Node {
     }
 
     pub async fn run(self, stop: CancellationToken) {
-        tracing::info!("node {} is serving", self.shared.name);
+        match self.shared.backend.catalog() {
+            Ok(_) => tracing::info!("node {} is serving", self.shared.name),
+            Err(cause) => {
+                tracing::warn!("node {} has started, and serves no data now: {cause}", self.shared.name)
+            }
+        }
         tokio::join!(
             longhaul_http::serve(self.http, api::routes(self.shared.clone()), stop.clone()),
             longhaul_mqtt::serve(self.mqtt, self.shared.clone(), intake::LIMITS, stop),

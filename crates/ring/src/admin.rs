@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use longhaul_backend::{Error, require};
-use longhaul_core::{MICROS_PER_SECOND, Timestamp};
+use longhaul_core::{KeyspaceName, MICROS_PER_SECOND, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::message::{Context, Failure};
@@ -60,7 +60,7 @@ impl Ring {
                 |held: &Invitation| held.token == Some(token) && held.key.is_none_or(|held| held == key);
             require(next.invitation(name, now).is_some_and(is_open), || {
                 format!(
-                    "this join token is used, replaced or more than a day old: run `longhaul ring invite {name}` again"
+                    "this join token is used, replaced or more than a day old: `longhaul ring invite` makes another, unless {name} has joined"
                 )
             })?;
             next.invitations.entry(name.into()).and_modify(|held| held.key = Some(key));
@@ -87,8 +87,9 @@ impl Ring {
         self.0.amend(|next| next.retire(lost, State::Lost)).await.map(drop)
     }
 
-    /// Gives up on these nodes or whole datacenters, even if Raft's majority was among them.
-    pub async fn recover(&self, names: &[String]) -> Result<(), Error> {
+    /// Gives up on these nodes or whole datacenters, even if Raft's majority was among them. Returns the
+    /// keyspaces that had replicas nowhere else, and so begin again empty.
+    pub async fn recover(&self, names: &[String]) -> Result<Vec<KeyspaceName>, Error> {
         let (node, charter) = (&self.0, self.charter()?);
         // Whatever a survivor has served by, it knows, and so this node does too once all have answered.
         let answered = node.greet(&charter, charter.nodes()).await;
@@ -114,12 +115,17 @@ impl Ring {
                 seat.name
             )));
         }
+        let survives =
+            |dc: &String| charter.seats().any(|(other, seat)| seat.dc == *dc && !lost.contains(&other));
+        let keyspaces =
+            charter.catalog.keyspaces.values().filter(|keyspace| !keyspace.replicas.keys().any(survives));
+        let emptied = Vec::from_iter(keyspaces.map(|keyspace| keyspace.name.clone()));
         // A group that can still commit must not be left behind, or two histories would go on from here.
         let (_, voters) = node.consensus.leader_and_voters(charter.version.epoch);
         if 2 * voters.iter().filter(|voter| answered.contains(voter)).count() > voters.len() {
             match node.amend(|next| next.lose(&lost)).await {
                 Err(Error::Unavailable(_)) => {}
-                result => return result.map(drop),
+                result => return result.map(|_| emptied),
             }
         }
         let mut next = Charter::clone(&*self.charter()?);
@@ -129,7 +135,7 @@ impl Ring {
         node.adopt(next.clone()).await?;
         node.greet(&next, next.nodes()).await;
         tracing::warn!("the cluster goes on without {}", names.join(", "));
-        Ok(())
+        Ok(emptied)
     }
 
     /// Has every node fetch what it lacks from every other. Returns each one's name and count of readings.

@@ -157,7 +157,7 @@ impl Node {
             Error::Invalid(if charter.named(name).is_ok() {
                 format!(
                     "{name} has lost its data, and is not the node that the cluster knows. Mount its data directory if that is \
-                     missing. If the data is gone for good, run `longhaul ring replace {name}`"
+                     missing. If the data is gone for good, run `longhaul ring replace {name}` against another node"
                 )
             } else {
                 format!("{name} is not in the cluster: run `longhaul ring invite {name}`, and join with its token")

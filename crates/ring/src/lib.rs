@@ -159,6 +159,7 @@ impl Backend for Ring {
     }
 
     async fn write(&self, keyspace: &Keyspace, level: Consistency, block: Block) -> Result<Outcome, Error> {
+        keyspace.require_replicas_for(level, &self.0.settings.seat.dc)?;
         self.0.write(keyspace, level, block).await
     }
 
@@ -168,11 +169,13 @@ impl Backend for Ring {
         level: Consistency,
         query: LatestQuery,
     ) -> Result<Page, Error> {
+        keyspace.require_replicas_for(level, &self.0.settings.seat.dc)?;
         let query = &query;
         self.0.reading(&keyspace.name, level, |plan| async move { plan.latest(query).await }).await
     }
 
     async fn range(&self, keyspace: &Keyspace, level: Consistency, query: RangeQuery) -> Result<Page, Error> {
+        keyspace.require_replicas_for(level, &self.0.settings.seat.dc)?;
         let query = &query;
         self.0.reading(&keyspace.name, level, |plan| async move { plan.history(query).await }).await
     }
@@ -184,6 +187,7 @@ impl Backend for Ring {
         device: DeviceId,
         times: TimeRange,
     ) -> Result<(), Error> {
+        keyspace.require_replicas_for(level, &self.0.settings.seat.dc)?;
         self.0.delete(&keyspace.name, level, device, times).await
     }
 

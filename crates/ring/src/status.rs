@@ -80,7 +80,7 @@ impl Node {
                 ring: Some(ring),
                 storage,
                 problems,
-                keyspace_problems: Vec::new(),
+                keyspace_problems: if node == self.id { charter.shortages() } else { Vec::new() },
             }
         };
         let mut members = Vec::from_iter(&charter.members);

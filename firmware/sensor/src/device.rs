@@ -42,6 +42,10 @@ pub enum Event<'a> {
     NotQueued(Error),
     /// A gateway has answered.
     Connected,
+    /// The gateway does not know the time, so new samples wait.
+    NoTime,
+    /// The gateway has synced this many of the oldest samples.
+    Delivered(u64),
     Disconnected(LinkError),
 }
 

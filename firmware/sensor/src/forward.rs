@@ -67,11 +67,14 @@ impl<F: NorFlash, S: Sensor> Device<'_, F, S> {
             // but only a gateway answers it.
             let time = if asks_time { answer.ok_or(LinkError::Protocol)? } else { None };
             outbox.acknowledged(&mut self.queue.borrow_mut(), message, time, Instant::now().as_millis())?;
-            if let Message::Oldest(_) = message {
-                *backoff_ms = *BACKOFF_MS.start();
-            }
             if !core::mem::replace(&mut has_answered, true) {
                 (self.observer)(Event::Connected);
+            }
+            if let Message::Oldest(batch) = message {
+                *backoff_ms = *BACKOFF_MS.start();
+                (self.observer)(Event::Delivered(batch.samples));
+            } else if self.queue.borrow().booted_at().is_none() && asks_time && time.is_none() {
+                (self.observer)(Event::NoTime);
             }
         }
     }

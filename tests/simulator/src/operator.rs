@@ -103,7 +103,7 @@ impl Operator {
             };
             if charter.seat(lost).is_some() && !charter.invitations.contains_key(name) {
                 let result = match (is_whole_dc, removes) {
-                    (true, _) => node.ring.recover(&[dc.into()]).await,
+                    (true, _) => node.ring.recover(&[dc.into()]).await.map(drop),
                     (_, true) => node.ring.remove(name).await,
                     _ => node.ring.invite(name, None, Some(name), None).await.map(drop),
                 };

@@ -96,8 +96,10 @@ pub(super) async fn recover(caller: Caller, body: Body) -> Answer {
     if lost.is_empty() {
         return Err(Problem::bad_request("`lost` names no node or datacenter"));
     }
-    ring.recover(&lost).await.map_err(problem)?;
-    describe(caller).await
+    let emptied = ring.recover(&lost).await.map_err(problem)?;
+    let Json(mut answer) = describe(caller).await?;
+    answer["emptied_keyspaces"] = json!(emptied);
+    Ok(Json(answer))
 }
 
 pub(super) async fn repair(caller: Caller) -> Answer {

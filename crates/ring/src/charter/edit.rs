@@ -83,7 +83,8 @@ impl Charter {
 
     pub fn admit(&mut self, node: NodeId, seat: Seat, replaces: Option<NodeId>) -> Result<(), Error> {
         self.require_free(&seat.name, replaces)?;
-        self.invitations.remove(&seat.name);
+        self.invitations
+            .retain(|name, held| *name != seat.name && (replaces.is_none() || held.replaces != replaces));
         if let Some(replaced) = replaces.and_then(|replaced| self.members.get_mut(&replaced)) {
             replaced.state = State::Lost;
         }
@@ -112,7 +113,8 @@ impl Charter {
             require(replicas <= left, || {
                 format!(
                     "without {name}, {dc} would have {left} nodes for the {replicas} replicas of the keyspace {:?}: add a node \
-                     first, or lower them with `longhaul keyspace alter`",
+                     first, or lower them with `longhaul keyspace alter`. For a dead node, `longhaul ring invite --replaces` \
+                     adds one, and if all of {dc} is gone for good, run `longhaul recover --lost {dc}`",
                     keyspace.name
                 )
             })?;
@@ -143,6 +145,10 @@ impl Charter {
             .filter(|(node, _)| lost.contains(node))
             .for_each(|(_, member)| member.state = State::Lost);
         let remaining = self.default_replicas();
+        let is_gone = |dc: &String| {
+            !remaining.contains_key(dc) && self.members.values().any(|member| member.seat.dc == *dc)
+        };
+        self.invitations.retain(|_, held| !is_gone(&held.dc));
         require(!remaining.is_empty(), || "no active node would remain".into())?;
         for keyspace in Arc::make_mut(&mut self.catalog).keyspaces.values_mut() {
             keyspace.replicas.retain(|dc, _| remaining.contains_key(dc));

@@ -174,6 +174,23 @@ impl Charter {
         self.active().map(|(_, seat)| (seat.dc.clone(), count(seat))).collect()
     }
 
+    /// The keyspaces that have more replicas than nodes somewhere, as a recovery may leave them.
+    pub(crate) fn shortages(&self) -> Vec<(KeyspaceName, String)> {
+        let mut shortages = Vec::new();
+        for (name, keyspace) in &self.catalog.keyspaces {
+            for (dc, &replicas) in &keyspace.replicas {
+                let nodes = self.active_in(dc);
+                if nodes < replicas as usize {
+                    let problem = format!(
+                        "the keyspace {name:?} has {replicas} replicas in {dc}, and nodes for {nodes}: add nodes, or lower them"
+                    );
+                    shortages.push((name.clone(), problem));
+                }
+            }
+        }
+        shortages
+    }
+
     /// The nodes that the change of layout waits for.
     pub fn movers(&self) -> BTreeSet<NodeId> {
         let mut pairs = Vec::new();

@@ -13,6 +13,7 @@ pub(crate) fn report(event: Event<'_>) {
     CONSOLE.send(match event {
         Event::Queued { .. } => b"queued",
         Event::NotQueued(_) => b"refused",
+        Event::NoTime | Event::Delivered(_) => return,
         Event::Connected => b"connected",
         Event::Disconnected(LinkError::Untrusted) => b"untrusted",
         Event::Disconnected(_) => b"disconnected",

@@ -14,7 +14,7 @@ use super::{Error, Queue, count};
 pub(crate) struct Batch {
     pub(crate) bytes: usize,
     pub(super) first: u64,
-    pub(super) samples: u64,
+    pub(crate) samples: u64,
     pub(super) is_untimed: bool,
 }
 

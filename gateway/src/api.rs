@@ -1,7 +1,7 @@
 //! The gateway's HTTP API. It needs no uplink.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
@@ -11,7 +11,7 @@ use axum::response::Response;
 use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use longhaul_codec::Block;
-use longhaul_core::{Consistency, KeyspaceName};
+use longhaul_core::{Consistency, KeyspaceName, MICROS_PER_SECOND};
 use longhaul_daemon::now;
 use longhaul_formats::Rfc3339;
 use longhaul_http::{Params, Problem, bearer, latest_response};
@@ -23,7 +23,7 @@ use crate::spool::{Lane, Parcel};
 /// How many rejected parts are listed, and how many devices of each.
 const LISTED_PARTS: usize = 100;
 const LISTED_DEVICES: usize = 10;
-/// Status does not wait longer than this for the local state.
+/// Status does not wait longer than this for the disk.
 const STATUS_PATIENCE: Duration = Duration::from_millis(500);
 
 type Gateway = State<Arc<Shared>>;
@@ -62,6 +62,8 @@ async fn status(gateway: Gateway) -> Json<Value> {
         gateway.local.try_lock_for(STATUS_PATIENCE).map(|mut local| local.unreadable_count()).transpose()
     });
     let unreadable = tokio::time::timeout(STATUS_PATIENCE, count).await.ok().and_then(Result::ok).flatten();
+    let since = on_disk(gateway.clone(), |gateway| Ok(gateway.spool.waiting_since(|_| true)?));
+    let since = tokio::time::timeout(STATUS_PATIENCE, since).await.ok().and_then(Result::ok).flatten();
     let (spool, link, health) = (gateway.spool.status(), gateway.uplink.state(), gateway.intake.health());
     let held = spool.held.into_iter().map(|(target, (readings, reason))| {
         json!({"keyspace": target.keyspace, "consistency": target.level, "readings": readings, "reason": reason})
@@ -79,6 +81,8 @@ async fn status(gateway: Gateway) -> Json<Value> {
         "spool": {
             "bytes": gateway.spool.bytes(),
             "max_bytes": gateway.spool.max_bytes(),
+            "oldest_seconds": since.map(|since| (now().micros() - since.micros()).max(0) / MICROS_PER_SECOND),
+            "hours_left": gateway.forecast.lock().hours_left(&gateway.spool, Instant::now()),
             "full": health.is_full,
             "error": health.disk_error,
         },
@@ -116,14 +120,14 @@ async fn rejected(gateway: Gateway) -> Answer {
                 let readings = Block::decode(part.write.block).map(Block::into_readings).unwrap_or_default();
                 let devices: Vec<_> =
                     readings.devices.iter().take(LISTED_DEVICES).map(|held| &held.device).collect();
-                let (time, reason) = part.refusal.unzip();
+
                 parts.push(json!({
-                    "time": time.map(Rfc3339),
+                    "time": Rfc3339(part.since),
                     "keyspace": part.write.keyspace,
                     "consistency": part.write.level,
                     "readings": part.count,
                     "devices": devices,
-                    "reason": reason,
+                    "reason": part.reason,
                 }));
             }
         }

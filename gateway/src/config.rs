@@ -41,12 +41,23 @@ pub(crate) struct UplinkConfig {
     pub(crate) cert: PathBuf,
     pub(crate) key: PathBuf,
     pub(crate) linger_ms: Option<u16>,
+    #[serde(default)]
+    pub(crate) max_bytes_per_second: Size,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct SpoolConfig {
     max_bytes: Size,
+    when_full: WhenFull,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum WhenFull {
+    #[default]
+    WithholdAcks,
+    DropOldest,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -58,6 +69,10 @@ struct LimitsConfig {
 impl Config {
     pub(crate) fn spool_bytes(&self) -> Result<u64, ConfigError> {
         self.spool.max_bytes.within("spool.max_bytes", 64 << 10..=1 << 50, 1 << 30)
+    }
+
+    pub(crate) fn drops_oldest(&self) -> bool {
+        self.spool.when_full == WhenFull::DropOldest
     }
 
     pub(crate) fn mqtt_limits(&self) -> Result<longhaul_mqtt::Limits, ConfigError> {

@@ -11,6 +11,7 @@
 mod api;
 mod clock;
 mod config;
+mod forecast;
 mod intake;
 mod local;
 #[cfg(feature = "simulated")]
@@ -21,6 +22,7 @@ mod uplink;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Context;
 use clap::Parser;
@@ -31,6 +33,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use config::Config;
+use forecast::Forecast;
 use intake::Intake;
 use local::Local;
 use spool::Spool;
@@ -71,6 +74,7 @@ struct Shared {
     intake: Arc<Intake>,
     local: Mutex<Local>,
     uplink: Uplink,
+    forecast: Mutex<Forecast>,
 }
 
 impl Gateway {
@@ -96,7 +100,8 @@ impl Gateway {
             Vec::new()
         });
         let intake = Arc::new(Intake::new(spool.clone(), sessions, &config));
-        let shared = Arc::new(Shared { config, spool, intake, local: Mutex::new(local), uplink });
+        let forecast = Mutex::new(Forecast::new(&spool, Instant::now()));
+        let shared = Arc::new(Shared { config, spool, intake, local: Mutex::new(local), uplink, forecast });
         Ok(Self { shared, http, mqtt, mqtt_limits, _data_dir: data_dir })
     }
 
@@ -111,7 +116,7 @@ impl Gateway {
         };
         let threads = [
             spawn("commit", |shared, _| shared.intake.commit_until_closed())?,
-            spawn("uplink", |shared, stop| shared.uplink.run(&shared.config.name, &shared.intake, stop))?,
+            spawn("uplink", |shared, stop| shared.uplink.run(shared, stop))?,
             spawn("upkeep", upkeep::run)?,
         ];
         let mut servers = JoinSet::new();

@@ -11,7 +11,7 @@ use longhaul_log::Disk;
 
 use crate::spool::Spool;
 use crate::spool::record::RecordWriter;
-use crate::uplink::forwarder::Forwarder;
+use crate::uplink::forwarder::{Forwarder, Settings};
 
 const SPOOL_BYTES: u64 = 64 << 10;
 const LINGER: Duration = Duration::from_millis(300);
@@ -44,12 +44,16 @@ impl Gateway {
         self.0.ledger().pending
     }
 
+    pub fn shelve(&self) -> io::Result<bool> {
+        self.0.shelve()
+    }
+
     pub fn trim(&self) -> io::Result<()> {
         self.0.trim(None)
     }
 
     pub fn connect(&self, now: Instant) -> io::Result<Uplink<'_>> {
-        Forwarder::new(&self.0, LINGER, now).map(Uplink)
+        Forwarder::new(&self.0, Settings { linger: LINGER, ..Settings::default() }, now).map(Uplink)
     }
 }
 

@@ -1,4 +1,5 @@
-//! The background chores: following the log into the local state, checkpoints, and freeing the spool.
+//! The background chores: following the log into the local state, shelving, checkpoints, and freeing
+//! the spool.
 //! An idle gateway writes nothing.
 
 use std::time::{Duration, Instant};
@@ -19,13 +20,15 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
     let (mut last_tick, mut last_checkpoint, mut last_state_sync) =
         (Instant::now(), Instant::now(), Instant::now());
     let mut last_ledger = spool.ledger();
-    let (mut state_trouble, mut spool_trouble) = (Trouble::default(), Trouble::default());
+    let [mut state_trouble, mut spool_trouble, mut room_trouble]: [Trouble; 3] = Default::default();
     loop {
         let is_hurried = spool.bytes() > spool.max_bytes() / 2 || intake.health().is_full;
         let pause = async { tokio::time::sleep(if is_hurried { HURRIED_TICK } else { TICK }).await };
         if tokio::runtime::Handle::current().block_on(stop.run_until_cancelled(pause)).is_none() {
             return;
         }
+        gateway.forecast.lock().observe(spool, Instant::now());
+        room_trouble.check("make room in the spool", make_room(gateway, stop));
         let (is_trim_due, is_tick) = (spool.is_trim_due(None), is_due(&mut last_tick, TICK));
         if !(is_tick || (is_hurried && is_trim_due && !spool_trouble.0)) {
             continue;
@@ -48,6 +51,27 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
             spool_trouble.check("write the spool's checkpoint", spool.checkpoint());
         }
     }
+}
+
+/// While there is an uplink, its forwarder shelves, since it knows what is in flight. Sending some twice is
+/// still better than giving any up.
+fn make_room(
+    Shared { spool, intake, uplink, config, .. }: &Shared,
+    stop: &CancellationToken,
+) -> std::io::Result<()> {
+    let is_pressed = || config.drops_oldest() && (spool.is_nearly_full() || intake.health().is_full);
+    let (start, may_shelve) = (Instant::now(), uplink.state().node.is_none() || is_pressed());
+    while may_shelve
+        && start.elapsed() < TICK
+        && !stop.is_cancelled()
+        && spool.is_shelving_due()
+        && spool.shelve()?
+    {}
+    // Nothing is given up while a trim can still make room.
+    if is_pressed() && !spool.is_trim_due(None) {
+        spool.evict()?;
+    }
+    Ok(())
 }
 
 /// The last chores, once nothing else writes.

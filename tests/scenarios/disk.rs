@@ -104,31 +104,6 @@ fn g4_a_full_disk_withholds_acks_until_there_is_room() {
 }
 
 #[test]
-fn a_full_spool_stays_in_its_quota_withholds_acks_and_answers_pings() {
-    let cluster = cluster();
-    let _gateway = cluster.start_gateway(&["spool.max_bytes=128KiB"]);
-    let mut device = cluster.device(V311);
-    std::thread::scope(|scope| {
-        let publisher = scope.spawn(|| device.publish_all(numbered(0..100_000), 100));
-        eventually("the spool is full", || cluster.gateway.get("/v1/status")["spool"]["full"] == true);
-        let mut other = cluster.device(V5);
-        other.start_publish(0, "sensors/other/n", "1".repeat(5000) + "x", &[]).unwrap();
-        other.start_publish(1, "sensors/other/n", "2".repeat(5000) + "x", &[]).unwrap();
-        other.send(&[0xc0, 0]).unwrap();
-        assert_eq!(other.receive().unwrap().0, 0xd0);
-        assert!(other.stays_silent() && !publisher.is_finished());
-        assert_eq!(cluster.gateway.get("/v1/status")["messages"]["dropped"], 1);
-        let files = fs::read_dir(cluster.file.gateways[0].data.join("spool/intake")).unwrap();
-        assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() <= 120 << 10);
-
-        let _node = cluster.start_node(&[]);
-        assert_eq!(publisher.join().unwrap(), 100_000);
-        assert_eq!(other.receive().unwrap().0, 0x40);
-        assert_eq!(cluster.gateway.drained()["forwarded"], 100_001);
-    });
-}
-
-#[test]
 fn a_wrecked_local_state_costs_no_reading() {
     let cluster = cluster();
     let gateway = cluster.start_gateway(&[]);

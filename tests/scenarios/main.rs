@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod backlog;
 mod bad_input;
 mod commands;
 mod deletes;

@@ -38,7 +38,7 @@ pub(crate) fn row_of(cell: &Cell) -> Row {
 
 impl Readings {
     pub fn count(&self) -> usize {
-        self.series().map(|series| series.cells.len()).sum()
+        self.devices.iter().map(DeviceReadings::count).sum()
     }
 
     pub fn series(&self) -> impl Iterator<Item = &Series> {
@@ -77,6 +77,37 @@ impl Readings {
         }
         pieces.extend(Some(piece.finish()).filter(|rest| !rest.devices.is_empty()));
         pieces
+    }
+
+    /// Cuts the readings, in order of device and time, into runs of about `most`. No row is parted.
+    pub fn into_runs(self, most: usize) -> Vec<Self> {
+        let (mut runs, mut room) = (Vec::<Self>::new(), 0);
+        for held in self.devices {
+            let (count, longest) = (
+                held.count(),
+                held.series.iter().map(|series| &series.cells).max_by_key(|cells| cells.len()),
+            );
+            let cuts = longest.map_or_else(Vec::new, |cells| {
+                let step = cells.len().div_ceil(count.div_ceil(most));
+                cells.iter().skip(step).step_by(step).map(|cell| cell.time).collect()
+            });
+            match runs.last_mut() {
+                Some(run) if count <= room => run.devices.push(held),
+                _ => {
+                    let mut rest = Self { devices: vec![held] };
+                    let before = |cut: Timestamp| TimeRange { last: cut.plus_micros(-1), ..TimeRange::ALL };
+                    runs.extend(
+                        cuts.into_iter()
+                            .map(|cut| rest.split_off(None, before(cut)))
+                            .filter(|run| !run.devices.is_empty()),
+                    );
+                    runs.push(rest);
+                    room = most;
+                }
+            }
+            room = room.saturating_sub(count);
+        }
+        runs
     }
 
     /// Moves out the cells of `device` in `times`, or those of every device.
@@ -120,6 +151,10 @@ impl FromIterator<Held> for Readings {
 }
 
 impl DeviceReadings {
+    pub fn count(&self) -> usize {
+        self.series.iter().map(|series| series.cells.len()).sum()
+    }
+
     pub fn times(&self) -> TimeRange {
         self.series.iter().map(Series::times).fold(TimeRange::EMPTY, TimeRange::union)
     }
@@ -192,6 +227,16 @@ impl ReadingsBuilder {
         match self.series.entry((device, metric)).or_insert_with(|| vec![cell.clone()]).last_mut() {
             Some(held) if (held.time, held.stamp) <= (cell.time, cell.stamp) => *held = cell,
             _ => {}
+        }
+    }
+
+    /// As [`Self::keep_newest`], for the last cell of each series.
+    pub fn keep_newest_of(&mut self, readings: Readings) {
+        for DeviceReadings { device, series } in readings.devices {
+            for Series { metric, mut cells } in series {
+                let (device, metric) = self.keys(device.clone(), metric);
+                cells.pop().into_iter().for_each(|cell| self.keep_newest(device, metric, cell));
+            }
         }
     }
 

@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Buffer, Intake};
 use crate::spool::record::Note;
-use crate::spool::{Fate, Target, Waiter};
+use crate::spool::{Fate, Lane, Target, Waiter};
 
 /// How much of an unreadable message's topic and payload is kept.
 const EXCERPT_BYTES: usize = 1024;
@@ -158,7 +158,11 @@ impl Session for Device {
                 Ok(Err(reason)) => {
                     more.problem = Some((Reason::ImplementationSpecificError, format!("set aside: {reason}")))
                 }
-                Err(_) => return Reply::Close("the message was damaged in the spool: send it again".into()),
+                Err(_) => {
+                    return Reply::Close(
+                        "the message was damaged or evicted in the spool: send it again".into(),
+                    );
+                }
             }
             more.rows_in_flight.pop();
         }
@@ -172,6 +176,7 @@ impl Session for Device {
                 );
             }
             if status.settled_seq >= *before_seq
+                && !status.waiting.contains_key(&Lane::Backlog)
                 && !targets.iter().any(|target| status.held.contains_key(target))
             {
                 break;

@@ -27,7 +27,8 @@ pub(crate) use sessions::StoredSession;
 
 /// A record is lost whole if it is damaged, so this bounds what one bad sector costs.
 const RECORD_BYTES: usize = 16 << 10;
-/// How much may wait for a sync before devices are made to wait.
+/// How much may wait for a sync before devices are made to wait. A small spool allows less, since one
+/// commit goes into one file, and room comes back by the file.
 const UNSYNCED_BYTES: u64 = 2 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -162,7 +163,7 @@ impl Intake {
     fn check_room(&self, buffer: &Buffer, bytes: u64) -> Result<(), Stall> {
         if buffer.health.disk_error.is_some() || !self.fits_quota(buffer, bytes) {
             Err(Stall::Full)
-        } else if buffer.unsynced_bytes() >= UNSYNCED_BYTES {
+        } else if buffer.unsynced_bytes() >= UNSYNCED_BYTES.min(self.spool.segment_bytes()) {
             Err(Stall::Busy)
         } else {
             Ok(())

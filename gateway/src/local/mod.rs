@@ -11,7 +11,9 @@ use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use longhaul_core::{KeyspaceName, LatestQuery, Page, Timestamp};
+use bytes::Bytes;
+use longhaul_codec::{Block, Readings};
+use longhaul_core::{KeyspaceName, LatestQuery, Page, Stamp, Timestamp};
 use longhaul_log::{Position, View};
 
 use crate::intake::StoredSession;
@@ -62,6 +64,29 @@ impl Local {
         now: Timestamp,
     ) -> Result<Page> {
         self.current(|state| state.latest(keyspace, query, now))
+    }
+
+    /// The latest values that came at `since` or later, as blocks of up to `most`, each with its count.
+    pub(crate) fn latest_since(
+        &mut self,
+        keyspace: &KeyspaceName,
+        since: Stamp,
+        most: usize,
+    ) -> Result<Vec<(Bytes, usize)>> {
+        self.current(|state| {
+            let mut blocks = Vec::new();
+            let mut cells = state
+                .cells(state::devices_key(keyspace, ""), "")
+                .filter(|held| !held.as_ref().is_ok_and(|held| held.cell.stamp < since))
+                .peekable();
+            while cells.peek().is_some() {
+                for piece in cells.by_ref().take(most).collect::<Result<Readings>>()?.into_pieces() {
+                    let count = piece.count();
+                    blocks.push((Block::encode(piece).bytes().clone(), count));
+                }
+            }
+            Ok(blocks)
+        })
     }
 
     /// Runs `read` on a state that shows every message acknowledged so far.

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use longhaul_codec::wire;
-use longhaul_core::{Cell, DeviceId, Devices, KeyspaceName, LatestQuery, MetricName, Page, Timestamp};
+use longhaul_core::{Cell, Devices, Held, KeyspaceName, LatestQuery, Page, Timestamp};
 use longhaul_log::{Item, Position, View};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -174,7 +174,7 @@ impl State {
             Devices::Named(devices) => {
                 devices.iter().map(|device| latest_key(keyspace, device, "")).collect()
             }
-            Devices::Prefix(prefix) => vec![format!("l{keyspace}\0{prefix}")],
+            Devices::Prefix(prefix) => vec![devices_key(keyspace, prefix)],
         };
         let resume_at = query
             .after
@@ -182,25 +182,31 @@ impl State {
             .map(|(device, metric)| latest_key(keyspace, device, metric))
             .unwrap_or_default();
         let mut page = Page::default();
-        for prefix in &prefixes {
-            for entry in self.db.range(prefix.max(&resume_at).as_bytes()..) {
-                let (key, value) = entry?;
-                if !key.starts_with(prefix.as_bytes()) {
-                    break;
-                }
-                let mut names = str::from_utf8(&key)?.split('\0').skip(1);
-                let (device, metric) = names.next().zip(names.next()).context("a key is malformed")?;
-                let (device, metric, cell): (DeviceId, MetricName, Cell) =
-                    (device.parse()?, metric.parse()?, decode(&value)?);
-                if query.wants(&device, &metric)
-                    && cell.is_live(now)
-                    && !page.offer(query.limit, &device, &metric, &cell)
-                {
-                    return Ok(page);
-                }
+        for held in prefixes.into_iter().flat_map(|prefix| self.cells(prefix, &resume_at)) {
+            let Held { device, metric, cell } = held?;
+            if query.wants(&device, &metric)
+                && cell.is_live(now)
+                && !page.offer(query.limit, &device, &metric, &cell)
+            {
+                break;
             }
         }
         Ok(page)
+    }
+
+    /// The latest values whose keys begin with `prefix`, and are not before `from`.
+    pub(super) fn cells(&self, prefix: String, from: &str) -> impl Iterator<Item = Result<Held>> + use<> {
+        let entries = self.db.range(from.max(&prefix).as_bytes()..);
+        entries
+            .take_while(move |entry| {
+                !entry.as_ref().is_ok_and(|(key, _)| !key.starts_with(prefix.as_bytes()))
+            })
+            .map(|entry| {
+                let (key, value) = entry?;
+                let mut names = str::from_utf8(&key)?.split('\0').skip(1);
+                let (device, metric) = names.next().zip(names.next()).context("a key is malformed")?;
+                Ok(Held { device: device.parse()?, metric: metric.parse()?, cell: decode(&value)? })
+            })
     }
 
     fn gather(&mut self, note: Note<'_>) -> Result<()> {
@@ -228,6 +234,11 @@ impl State {
         let stored = stored.map(|stored| decode(&stored)).transpose()?;
         Ok(sessions.entry(key).or_insert(stored).get_or_insert_default())
     }
+}
+
+/// What the keys of all devices that begin with `prefix` begin with.
+pub(super) fn devices_key(keyspace: &str, prefix: &str) -> String {
+    format!("l{keyspace}\0{prefix}")
 }
 
 fn latest_key(keyspace: &str, device: &str, metric: &str) -> String {

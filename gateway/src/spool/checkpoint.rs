@@ -45,6 +45,7 @@ pub(super) struct Counts {
     pub(super) discarded: u64,
     /// Readings that lie in two lanes since both checkpoints were lost, and so count as accepted twice.
     pub(super) doubled: u64,
+    pub(super) evicted: u64,
 }
 
 pub(super) struct CheckpointFiles {
@@ -108,14 +109,14 @@ mod tests {
         };
         let held = Lane::Held(Target { keyspace: Default::default(), level: Default::default() });
         let lanes = [Lane::Intake, held, Lane::Rejected].map(|lane| (lane, span)).into();
-        let counts = Counts { forwarded: 1, expired: 2, damaged: 3, discarded: 4, doubled: 5 };
+        let counts = Counts { forwarded: 1, expired: 2, damaged: 3, discarded: 4, doubled: 5, evicted: 6 };
         let bytes =
             FORMAT.seal(&(9u64, Checkpoint { lanes, counts, highest_stamp: Stamp::default().next() }));
         assert_eq!(
             hex::encode(&bytes),
             "\
-        4c4843500126000000090300010203040506010764656661756c74060102030405060201020304050601020304050202\
-        4a92ca"
+        4c4843500127000000090300010203040506010764656661756c7406010203040506020102030405060102030405\
+        0602384eb7f1"
         );
     }
 }

@@ -36,6 +36,7 @@ impl Lane {
             Self::Intake => "intake".into(),
             Self::Held(Target { keyspace, level }) => format!("held.{keyspace}.{level}"),
             Self::Rejected => "rejected".into(),
+            Self::Backlog => "backlog".into(),
         }
     }
 
@@ -46,7 +47,7 @@ impl Lane {
 }
 
 impl Queue {
-    fn unsettled(&self) -> u64 {
+    pub(super) fn unsettled(&self) -> u64 {
         self.log.view().end().seq - self.cursor.seq
     }
 }
@@ -57,12 +58,11 @@ impl Lanes {
         let (files, found) = CheckpointFiles::open(&*disk, dir)?;
         let is_known = found.is_some();
         let Checkpoint { lanes: mut spans, counts, mut highest_stamp } = found.unwrap_or_default();
-        for lane in disk
-            .list(dir)?
-            .iter()
-            .filter_map(|name| Lane::held_in(name))
-            .chain([Lane::Intake, Lane::Rejected])
-        {
+        for lane in disk.list(dir)?.iter().filter_map(|name| Lane::held_in(name)).chain([
+            Lane::Intake,
+            Lane::Rejected,
+            Lane::Backlog,
+        ]) {
             spans.entry(lane).or_default();
         }
         let mut queues = BTreeMap::new();
@@ -117,9 +117,9 @@ impl Lanes {
     }
 
     pub(super) fn status(&self) -> Status {
-        let Counts { forwarded, expired, damaged, discarded, doubled } = self.counts;
+        let Counts { forwarded, expired, damaged, discarded, doubled, evicted } = self.counts;
         let mut status = Status {
-            ledger: Ledger { forwarded, expired, damaged, rejected: discarded, ..Ledger::default() },
+            ledger: Ledger { forwarded, expired, evicted, damaged, rejected: discarded, ..Ledger::default() },
             ..Status::default()
         };
         for (lane, queue) in &self.queues {
@@ -132,7 +132,16 @@ impl Lanes {
                 Lane::Held(target) if count > 0 => {
                     drop(status.held.insert(target.clone(), (count, queue.last_refusal.clone())))
                 }
+                Lane::Backlog => {
+                    let log = queue.log.view();
+                    status.backlog_end_seq = log.end().seq;
+                    status.backlog_bytes_a_reading =
+                        log.bytes() as f64 / (log.end().seq - log.start().seq).max(1) as f64;
+                }
                 Lane::Held(_) | Lane::Rejected => {}
+            }
+            if count > 0 && *lane != Lane::Rejected {
+                status.waiting.insert(lane.clone(), count);
             }
             *if *lane == Lane::Rejected {
                 &mut status.ledger.rejected
@@ -160,27 +169,27 @@ impl Lanes {
         Ok(())
     }
 
-    /// Returns, for each part, the seq at which its readings to be retried now lie.
+    pub(super) fn is_next(&self, parcel: &Parcel) -> bool {
+        self.queues.get(&parcel.lane).is_some_and(|queue| queue.cursor == parcel.start)
+    }
+
+    /// Returns, for each part, where its readings to be retried now lie.
     pub(super) fn settle(
         &mut self,
         parcel: &Parcel,
         outcomes: &[Outcome],
+        retry_in: fn(Target) -> Lane,
         now: Timestamp,
-    ) -> io::Result<Vec<u64>> {
-        let (mut counts, mut held_at) = (self.counts, vec![0; outcomes.len()]);
+    ) -> io::Result<Vec<(Lane, u64)>> {
+        let (mut counts, mut held_at) = (self.counts, Vec::new());
         let mut moves = BTreeMap::<Lane, Vec<Record>>::new();
-        for ((part, outcome), held_at) in parcel.parts.iter().zip(outcomes).zip(&mut held_at) {
-            let mut stored = part.count;
+        for (part, outcome) in parcel.parts.iter().zip(outcomes) {
+            let (mut stored, retry_lane, mut retry_seq) = (part.count, retry_in(Target::of(&part.write)), 0);
             for (verdict, record) in part.refused(outcome, now)? {
-                let lane = if verdict == Verdict::Retry {
-                    Lane::Held(Target::of(&part.write))
-                } else {
-                    Lane::Rejected
-                };
+                let lane = if verdict == Verdict::Retry { retry_lane.clone() } else { Lane::Rejected };
                 let (queue, records) = (self.queue(&lane)?, moves.entry(lane).or_default());
                 if verdict == Verdict::Retry {
-                    *held_at = queue.log.view().end().seq
-                        + records.iter().map(|record| u64::from(record.count)).sum::<u64>();
+                    retry_seq = queue.log.view().end().seq + count_of(records);
                 }
                 queue.last_refusal = outcome
                     .refusals
@@ -190,6 +199,7 @@ impl Lanes {
                 stored -= u64::from(record.count);
                 records.push(record);
             }
+            held_at.push((retry_lane, retry_seq));
             counts.expired += outcome.expired.min(stored);
             counts.forwarded += stored.saturating_sub(outcome.expired);
         }
@@ -197,6 +207,19 @@ impl Lanes {
         self.counts = counts;
         // Each reading of the parcel is now stored in the cluster, or synced in another lane.
         self.pass(parcel).map(|()| held_at)
+    }
+
+    /// Gives up the `readings` of a stretch, but for those in `kept`. False if it has been settled meanwhile.
+    pub(super) fn evict(&mut self, stretch: &Parcel, readings: u64, kept: Vec<Record>) -> io::Result<bool> {
+        if !self.is_next(stretch) {
+            return Ok(false);
+        }
+        let evicted = readings.saturating_sub(count_of(&kept));
+        let lane = if stretch.lane == Lane::Intake { Lane::Backlog } else { stretch.lane.clone() };
+        self.append_all(BTreeMap::from_iter((!kept.is_empty()).then_some((lane, kept))))?;
+        // The operator has chosen `drop_oldest`, and the ledger shows what it cost.
+        self.counts.evicted += evicted;
+        self.pass(stretch).map(|()| true)
     }
 
     fn pass(&mut self, parcel: &Parcel) -> io::Result<()> {
@@ -246,8 +269,12 @@ impl Lanes {
             self.pass(&parcel)?;
         } else {
             let retry = Outcome::refused(Verdict::Retry, "an operator asked for a retry");
-            self.settle(&parcel, &vec![retry; parcel.parts.len()], now)?;
+            self.settle(&parcel, &vec![retry; parcel.parts.len()], Lane::Held, now)?;
         }
         Ok(Some(parcel.count()))
     }
+}
+
+fn count_of(records: &[Record]) -> u64 {
+    records.iter().map(|record| u64::from(record.count)).sum()
 }

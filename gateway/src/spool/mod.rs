@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! spool/intake/                 all that devices send, in one log, so that one sync serves all
+//! spool/backlog/                what has had to wait, as compressed columns
 //! spool/held.KEYSPACE.LEVEL/    what the cluster said to retry, so that it blocks nothing else
 //! spool/rejected/               what the cluster refused for good, until an operator decides
 //! spool/checkpoint-0, -1        how far each lane is settled
@@ -11,7 +12,9 @@
 //! an append to one and a step of the other's cursor. One checkpoint records both, and a restart takes
 //! back appends that it does not cover, so a crash neither loses a reading nor counts it twice.
 
+mod backlog;
 mod checkpoint;
+mod eviction;
 mod lanes;
 mod parcel;
 pub(crate) mod record;
@@ -32,7 +35,8 @@ use longhaul_log::{Disk, Position, Reader, Record, View};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use lanes::Lanes;
+pub(crate) use backlog::RECORD_READINGS;
+use lanes::{Lanes, Queue};
 pub(crate) use parcel::{Parcel, Part};
 use waiters::Waiters;
 pub(crate) use waiters::{Fate, Waiter};
@@ -54,6 +58,7 @@ pub(crate) enum Lane {
     Intake,
     Held(Target),
     Rejected,
+    Backlog,
 }
 
 /// Readings since the data directory was made. `accepted` is the sum of the others.
@@ -63,7 +68,7 @@ pub(crate) struct Ledger {
     pub(crate) forwarded: u64,
     pub(crate) pending: u64,
     pub(crate) expired: u64,
-    /// A full spool withholds acks and evicts nothing.
+
     pub(crate) evicted: u64,
     pub(crate) rejected: u64,
     pub(crate) damaged: u64,
@@ -76,6 +81,10 @@ pub(crate) struct Status {
     pub(crate) held: BTreeMap<Target, (u64, Option<String>)>,
     /// All of the intake lane before this is settled.
     pub(crate) settled_seq: u64,
+    /// The readings of each lane that has some to send.
+    pub(crate) waiting: BTreeMap<Lane, u64>,
+    pub(crate) backlog_end_seq: u64,
+    pub(crate) backlog_bytes_a_reading: f64,
 }
 
 pub(crate) struct Spool {
@@ -91,7 +100,7 @@ pub(crate) struct Spool {
 impl Ledger {
     /// Readings that left the intake and did not reach the cluster.
     pub(crate) fn losses(&self) -> u64 {
-        self.rejected + self.damaged
+        self.rejected + self.damaged + self.evicted
     }
 }
 
@@ -103,7 +112,7 @@ impl Target {
 
 impl Spool {
     pub(crate) fn open(disk: Arc<dyn Disk>, dir: &Path, max_bytes: u64) -> io::Result<Self> {
-        let lanes = Lanes::open(disk, dir, (max_bytes / 16).min(MAX_SEGMENT_BYTES))?;
+        let lanes = Lanes::open(disk, dir, segment_bytes_of(max_bytes))?;
         let intake = lanes.queues[&Lane::Intake].log.view().clone();
         let (status, bytes, waiters) = Default::default();
         let spool = Self { lanes: Mutex::new(lanes), status, bytes, intake, waiters, max_bytes };
@@ -164,16 +173,19 @@ impl Spool {
         self.waiters.lock().prune();
     }
 
-    /// A reader at the lane's first unsettled record.
-    pub(crate) fn reader(&self, lane: &Lane) -> io::Result<Reader> {
-        self.lanes.lock().queue(lane).map(|queue| queue.log.view().read_from(queue.cursor))
+    /// The lane's first unsettled record.
+    pub(crate) fn cursor(&self, lane: &Lane) -> Position {
+        self.lanes.lock().queues.get(lane).map_or_else(Position::default, |queue| queue.cursor)
     }
 
-    /// Applies a receipt to the lane's oldest unsettled parcel. After an error nothing has changed.
-    pub(crate) fn settle(&self, parcel: &Parcel, outcomes: &[Outcome], now: Timestamp) -> io::Result<()> {
-        let held_at = self.change(|lanes| lanes.settle(parcel, outcomes, now))?;
-        self.waiters.lock().settle(parcel, outcomes, &held_at);
-        Ok(())
+    pub(crate) fn reader(&self, lane: &Lane) -> io::Result<Reader> {
+        self.reader_from(lane, self.cursor(lane))
+    }
+
+    /// Applies a receipt to the lane's oldest unsettled parcel. False if it is that no longer, since its
+    /// readings were shelved or evicted meanwhile. Then, and after an error, nothing has changed.
+    pub(crate) fn settle(&self, parcel: &Parcel, outcomes: &[Outcome], now: Timestamp) -> io::Result<bool> {
+        self.settle_into(parcel, outcomes, Lane::Held, now)
     }
 
     pub(crate) fn note_refusal(&self, lane: &Lane, reason: &str) {
@@ -195,7 +207,7 @@ impl Spool {
         let trimmable: u64 = lanes
             .queues
             .iter()
-            .map(|(lane, queue)| queue.log.trimmable_bytes(trim_limit(lane, queue.cursor, keep_from)))
+            .map(|(lane, queue)| queue.log.trimmable_bytes(trim_limit(lane, queue, keep_from)))
             .sum();
         trimmable >= TRIM_FROM_BYTES.min(lanes.segment_bytes / 2)
     }
@@ -214,7 +226,32 @@ impl Spool {
             lanes
                 .queues
                 .iter_mut()
-                .try_for_each(|(lane, queue)| queue.log.trim(trim_limit(lane, queue.cursor, keep_from)))
+                .try_for_each(|(lane, queue)| queue.log.trim(trim_limit(lane, queue, keep_from)))
+        })
+    }
+
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        segment_bytes_of(self.max_bytes)
+    }
+
+    fn reader_from(&self, lane: &Lane, position: Position) -> io::Result<Reader> {
+        self.lanes.lock().queue(lane).map(|queue| queue.log.view().read_from(position))
+    }
+
+    fn settle_into(
+        &self,
+        parcel: &Parcel,
+        outcomes: &[Outcome],
+        retry_in: fn(Target) -> Lane,
+        now: Timestamp,
+    ) -> io::Result<bool> {
+        self.change(|lanes| {
+            let is_next = lanes.is_next(parcel);
+            if is_next {
+                let held_at = lanes.settle(parcel, outcomes, retry_in, now)?;
+                self.waiters.lock().settle(parcel, outcomes, &held_at);
+            }
+            Ok(is_next)
         })
     }
 
@@ -228,6 +265,15 @@ impl Spool {
     }
 }
 
-fn trim_limit(lane: &Lane, cursor: Position, keep_from: Option<Position>) -> Position {
-    keep_from.filter(|_| *lane == Lane::Intake).map_or(cursor, |keep_from| keep_from.min(cursor))
+fn segment_bytes_of(max_bytes: u64) -> u64 {
+    (max_bytes / 16).min(MAX_SEGMENT_BYTES)
+}
+
+fn trim_limit(lane: &Lane, queue: &Queue, keep_from: Option<Position>) -> Position {
+    match lane {
+        Lane::Intake => keep_from.map_or(queue.cursor, |keep_from| keep_from.min(queue.cursor)),
+        // After a restart, a file goes on a little past its last record.
+        _ if queue.unsettled() == 0 => queue.log.view().end(),
+        _ => queue.cursor,
+    }
 }

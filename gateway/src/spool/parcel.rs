@@ -1,28 +1,29 @@
 //! A stretch of one lane, read for sending, and the records that refused parts of it become.
 //!
 //! ```text
-//! record of a held or rejected lane   version (1) | postcard: keyspace, level, block, time, reason
+//! record of any lane but the intake   version (1) | postcard: keyspace, level, block, time, reason
 //! ```
 
 use std::io;
 use std::ops::Range;
 
 use longhaul_codec::uplink::{MAX_BATCH_WRITES, Outcome, Verdict, Write};
-use longhaul_codec::{Block, ReadingsBuilder, wire};
-use longhaul_core::Timestamp;
+use longhaul_codec::{Block, Readings, ReadingsBuilder, wire};
+use longhaul_core::{DeviceId, Timestamp};
 use longhaul_log::{Item, Position, Reader, Record};
 use serde::{Deserialize, Serialize};
 
-use super::Lane;
-use super::record::Unpacker;
+use super::record::{Unpacker, take_stamps};
+use super::{Lane, Target};
 
 const VERSION: u8 = 1;
 /// A parcel's limit in bytes, for each reading of its limit. Only text comes near it.
-const BYTES_A_READING: usize = 16;
+pub(super) const BYTES_A_READING: usize = 16;
 
 pub(crate) struct Parcel {
     pub(crate) lane: Lane,
     pub(crate) parts: Vec<Part>,
+    pub(super) start: Position,
     pub(crate) end: Position,
     /// The seqs that could not be read.
     pub(super) lost: Vec<Range<u64>>,
@@ -33,8 +34,12 @@ pub(crate) struct Part {
     pub(crate) count: u64,
     /// Its readings lie among these.
     pub(super) seqs: Range<u64>,
-    /// When and why it was last refused.
-    pub(crate) refusal: Option<(Timestamp, String)>,
+    /// Its first row. Parts with the same seqs and target come in this order.
+    pub(super) first: Option<(DeviceId, Timestamp)>,
+    /// When its readings began to wait or, in the rejected lane, were rejected.
+    pub(crate) since: Timestamp,
+    /// Why it was last refused, if it was.
+    pub(crate) reason: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,9 +50,23 @@ struct SetAside {
 }
 
 impl Parcel {
+    pub(super) fn empty(lane: Lane, at: Position) -> Self {
+        Self { lane, parts: Vec::new(), start: at, end: at, lost: Vec::new() }
+    }
+
     /// Reads whole records until it has about `most` readings, or the lane ends.
     pub(crate) fn read(lane: Lane, reader: &mut Reader, most: usize) -> io::Result<Self> {
-        let (start, mut unpacker) = (reader.position().seq, Unpacker::default());
+        Self::gather(lane, reader, most, usize::MAX)
+    }
+
+    /// Reads the intake, into parts of about `run_readings`.
+    pub(super) fn read_in_runs(reader: &mut Reader, most: usize, run_readings: usize) -> io::Result<Self> {
+        Self::gather(Lane::Intake, reader, most, run_readings)
+    }
+
+    fn gather(lane: Lane, reader: &mut Reader, most: usize, run_readings: usize) -> io::Result<Self> {
+        let (from, mut unpacker, mut since) = (reader.position(), Unpacker::default(), Timestamp::NEVER);
+        let start = from.seq;
         let (mut parts, mut lost, mut seq, mut bytes) = (Vec::new(), Vec::new(), start, 0);
         while seq - start < most as u64
             && bytes < most * BYTES_A_READING
@@ -59,6 +78,8 @@ impl Parcel {
                 Some(Item::Record { count, mut payload }) => {
                     bytes += payload.len();
                     if lane == Lane::Intake {
+                        since =
+                            since.min(if count > 0 { take_stamps(&mut { payload })?[0].0 } else { since });
                         unpacker.add(payload, |_| ())?;
                     } else {
                         wire::take_version(&mut payload, VERSION)?;
@@ -68,46 +89,58 @@ impl Parcel {
                             write,
                             count,
                             seqs: seq..seq + count,
-                            refusal: Some((time, reason)),
+                            first: None,
+                            since: time,
+                            reason,
                         });
                     }
                 }
             }
             seq = reader.position().seq;
         }
-        parts.extend(unpacker.finish().map(|(target, readings)| {
-            let (count, block) = (readings.count() as u64, Block::encode(readings).bytes().clone());
-            Part {
-                write: Write { keyspace: target.keyspace, level: target.level, block },
-                count,
-                seqs: start..seq,
-                refusal: None,
-            }
-        }));
-        Ok(Self { lane, parts, end: reader.position(), lost })
+        for (target, readings) in unpacker.finish() {
+            let part = |run| Part { seqs: start..seq, ..Part::of(target.clone(), run, since) };
+            parts.extend(readings.into_runs(run_readings).into_iter().map(part));
+        }
+        Ok(Self { lane, parts, start: from, end: reader.position(), lost })
     }
 
     pub(crate) fn count(&self) -> u64 {
         self.parts.iter().map(|part| part.count).sum()
     }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.parts.iter().map(|part| part.write.block.len()).sum()
+    }
 }
 
 impl Part {
+    pub(crate) fn of(Target { keyspace, level }: Target, readings: Readings, since: Timestamp) -> Self {
+        let first = readings.devices.first().map(|held| (held.device.clone(), held.times().first));
+        let (count, block) = (readings.count() as u64, Block::encode(readings).bytes().clone());
+        Self {
+            write: Write { keyspace, level, block },
+            count,
+            seqs: 0..0,
+            first,
+            since,
+            reason: String::new(),
+        }
+    }
+
+    pub(super) fn record(&self, time: Timestamp, reason: &str) -> Record {
+        let mut payload = vec![VERSION];
+        wire::put(&mut payload, &SetAside { write: self.write.clone(), time, reason: reason.into() });
+        Record { count: self.count as u32, payload }
+    }
+
     /// What the outcome refuses of this part, as one record for each verdict.
-    pub(super) fn refused(&self, outcome: &Outcome, time: Timestamp) -> io::Result<Vec<(Verdict, Record)>> {
-        let record = |block, count: u64, reason: &str| {
-            let mut payload = vec![VERSION];
-            wire::put(
-                &mut payload,
-                &SetAside { write: Write { block, ..self.write.clone() }, time, reason: reason.into() },
-            );
-            Record { count: count as u32, payload }
+    pub(super) fn refused(&self, outcome: &Outcome, now: Timestamp) -> io::Result<Vec<(Verdict, Record)>> {
+        let record = |part: &Self, verdict, reason| {
+            (verdict, part.record(if verdict == Verdict::Retry { self.since } else { now }, reason))
         };
         if let Some(refusal) = outcome.whole_refusal() {
-            return Ok(vec![(
-                refusal.verdict,
-                record(self.write.block.clone(), self.count, &refusal.reason),
-            )]);
+            return Ok(vec![record(self, refusal.verdict, &refusal.reason)]);
         }
         if outcome.refusals.is_empty() {
             return Ok(Vec::new());
@@ -122,8 +155,7 @@ impl Part {
         }
         let records = by_verdict.into_iter().filter_map(|(verdict, (builder, reason))| {
             let readings = Some(builder.finish()).filter(|readings| !readings.devices.is_empty())?;
-            let count = readings.count() as u64;
-            Some((verdict, record(Block::encode(readings).bytes().clone(), count, reason)))
+            Some(record(&Self::of(Target::of(&self.write), readings, self.since), verdict, reason))
         });
         Ok(records.collect())
     }
@@ -137,7 +169,14 @@ mod tests {
     fn golden_set_aside_record() {
         let write =
             Write { keyspace: Default::default(), level: Default::default(), block: vec![9, 8].into() };
-        let part = Part { write, count: 2, seqs: 0..2, refusal: None };
+        let part = Part {
+            write,
+            count: 2,
+            seqs: 0..2,
+            first: None,
+            since: Timestamp::from_micros(5),
+            reason: String::new(),
+        };
         let records =
             part.refused(&Outcome::refused(Verdict::Retry, "no"), Timestamp::from_micros(5)).unwrap();
         assert_eq!(hex::encode(&records[0].1.payload), "010764656661756c74060209080a026e6f");

@@ -11,7 +11,7 @@ use longhaul_log::{FakeDisk, Fault};
 
 use super::record::RecordWriter;
 use super::*;
-use crate::uplink::forwarder::Forwarder;
+use crate::uplink::forwarder::{Forwarder, Settings};
 
 const QUOTA_BYTES: u64 = 8 << 10;
 
@@ -85,7 +85,7 @@ impl World {
     /// One connection, which ends after `receipts` of them. The batches still in flight are stored too.
     fn forward(&mut self, spool: &Spool, receipts: usize) {
         let mut now = Instant::now();
-        let Ok(mut forwarder) = Forwarder::new(spool, Duration::ZERO, now) else { return };
+        let Ok(mut forwarder) = Forwarder::new(spool, Settings::default(), now) else { return };
         let mut answered = std::collections::VecDeque::new();
         for _ in 0..receipts {
             while let Ok(Some(batch)) = forwarder.poll_batch(now) {
@@ -110,11 +110,12 @@ impl World {
     }
 
     fn step(&mut self, spool: &Spool, rng: &mut Rng) {
-        match rng.u8(..12) {
+        match rng.u8(..14) {
             0..=5 => self.publish(spool, rng.i64(1..12)),
             6..=8 => self.forward(spool, rng.usize(1..5)),
             9 => drop(spool.trim(None)),
             10 => drop(spool.checkpoint()),
+            11 | 12 => drop(spool.shelve_within(u64::MAX)),
             _ => drop(spool.release_rejected(false, Timestamp::default())),
         }
         let Ledger { accepted, forwarded, pending, expired, evicted, rejected, damaged } =
@@ -127,7 +128,7 @@ impl World {
         spool.release_rejected(false, Timestamp::default()).unwrap();
         self.forward(spool, 100);
         spool.trim(None).unwrap();
-        assert_eq!(spool.bytes(), 0);
+        assert_eq!(spool.bytes(), 0, "{:?}", spool.status());
         spool.status().ledger
     }
 
@@ -235,7 +236,53 @@ fn stamps_rise_across_a_power_cut_with_no_checkpoint_since() {
 #[test]
 fn a_node_that_sends_no_receipt_is_noticed_within_30_seconds() {
     let (spool, start) = (open(&FakeDisk::default()), Instant::now());
-    let mut forwarder = Forwarder::new(&spool, Duration::ZERO, start).unwrap();
+    let mut forwarder = Forwarder::new(&spool, Settings::default(), start).unwrap();
     let noticed = (0..30).find(|&second| forwarder.poll_batch(start + Duration::from_secs(second)).is_err());
     assert_eq!(noticed, Some(15));
+}
+
+#[test]
+fn g2_a_sector_that_cannot_be_read_is_counted_but_a_whole_file_is_waited_for() {
+    let (disk, mut world) = (FakeDisk::default(), World { is_mended: true, ..World::default() });
+    let spool = Spool::open(Arc::new(disk.clone()), Path::new("/spool"), 1 << 30).unwrap();
+    (0..40).for_each(|_| world.publish(&spool, 100));
+    let dir = Path::new("/spool/intake");
+    let file = dir.join(&disk.list(dir).unwrap()[0]);
+    disk.make_unreadable(&file, 0..u64::MAX);
+    world.forward(&spool, 5);
+    assert_eq!(spool.ledger().pending, 4000);
+    disk.make_unreadable(&file, 9000..9001);
+    let Ledger { damaged, pending, .. } = world.drain(&spool);
+    assert!(
+        (1..500).contains(&damaged) && pending == 0 && world.stored.len() as u64 == 4000 - damaged,
+        "{damaged}"
+    );
+}
+
+#[test]
+fn g7_the_ledger_is_exact_when_readings_are_evicted_too() {
+    let mut evictions = 0;
+    for seed in 0..100 {
+        let (mut disk, mut world, rng) = (FakeDisk::default(), World::default(), &mut Rng::with_seed(seed));
+        for _ in 0..4 {
+            let spool = open(&disk);
+            for _ in 0..40 {
+                world.step(&spool, rng);
+                if rng.u8(..8) == 0 {
+                    spool.evict().unwrap();
+                }
+            }
+            disk = disk.reboot(rng.u64(..));
+        }
+        let Ledger { accepted, forwarded, expired, evicted, .. } = world.drain(&open(&disk));
+        assert_eq!(
+            (accepted, accepted),
+            (world.acknowledged.len() as u64, forwarded + expired + evicted),
+            "seed {seed}"
+        );
+        // One that was stored, and evicted before its receipt counted, is evicted in the ledger.
+        assert!(world.acknowledged.difference(&world.stored).count() as u64 <= evicted, "seed {seed}");
+        evictions += evicted;
+    }
+    assert!(evictions > 1000);
 }

@@ -11,7 +11,7 @@ use super::{Lane, Parcel, Target};
 /// A waiter takes far more memory than its row takes spool, so the quota does not bound them.
 const MAX_WAITERS: usize = 50_000;
 
-/// The error is the reason for a rejection. A waiter that is dropped unanswered was lost to damage.
+/// The error is the reason for a rejection. A waiter that is dropped unanswered was lost to damage, or evicted.
 pub(crate) type Fate = Result<(), String>;
 
 /// One row of a message.
@@ -45,8 +45,8 @@ impl Waiters {
         self.0.values_mut().for_each(|waiters| waiters.retain(|waiter| !waiter.fate.is_closed()));
     }
 
-    /// `held_at` gives, for each part, the seq at which its readings to be retried now lie.
-    pub(super) fn settle(&mut self, parcel: &Parcel, outcomes: &[Outcome], held_at: &[u64]) {
+    /// `held_at` gives, for each part, the lane and seq at which its readings to be retried now lie.
+    pub(super) fn settle(&mut self, parcel: &Parcel, outcomes: &[Outcome], held_at: &[(Lane, u64)]) {
         let Some(waiters) = self.0.get_mut(&parcel.lane) else { return };
         let passed: Vec<_> =
             waiters.drain(..waiters.partition_point(|waiter| waiter.seq < parcel.end.seq)).collect();
@@ -54,9 +54,14 @@ impl Waiters {
             passed.into_iter().filter(|waiter| !parcel.lost.iter().any(|lost| lost.contains(&waiter.seq)))
         {
             let carries = |part: &super::Part| {
-                part.seqs.contains(&waiter.seq) && Target::of(&part.write) == waiter.target
+                part.seqs.contains(&waiter.seq)
+                    && Target::of(&part.write) == waiter.target
+                    && part
+                        .first
+                        .as_ref()
+                        .is_none_or(|(device, time)| (device, *time) <= (&waiter.device, waiter.time))
             };
-            let Some(index) = parcel.parts.iter().position(carries) else { continue };
+            let Some(index) = parcel.parts.iter().rposition(carries) else { continue };
             match outcomes[index].refusals.iter().find(|refusal| refusal.covers(&waiter.device, waiter.time))
             {
                 // The receipt does not refuse the row, so it is stored at its level.
@@ -65,8 +70,12 @@ impl Waiters {
                     drop(waiter.fate.send(Err(refusal.reason.clone())))
                 }
                 Some(_) => {
-                    let lane = Lane::Held(waiter.target.clone());
-                    self.0.entry(lane).or_default().push_back(Waiter { seq: held_at[index], ..waiter });
+                    let (lane, seq) = held_at[index].clone();
+                    let waiters = self.0.entry(lane).or_default();
+                    waiters.insert(
+                        waiters.partition_point(|earlier| earlier.seq <= seq),
+                        Waiter { seq, ..waiter },
+                    );
                 }
             }
         }

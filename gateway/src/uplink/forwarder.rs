@@ -1,25 +1,33 @@
 //! What to send when, and what a receipt means. One forwarder serves one connection, and starts from
 //! the spool's cursors, so whatever had no receipt is sent again. It touches no socket and reads no clock.
+//!
+//! The newest values go first, then live readings, and the backlog takes what they leave of the link, a
+//! fifth at least. Live readings that fall behind join the backlog.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
-use longhaul_codec::uplink::{Batch, Outcome, Receipt, Verdict};
+use longhaul_codec::uplink::{Batch, Outcome, Receipt, Verdict, Write};
 use longhaul_core::Timestamp;
 use longhaul_log::Reader;
 
-use crate::spool::{Lane, Parcel, Spool, Target};
+use super::pace::{BATCHES_A_WINDOW, Pace};
+use crate::spool::{Lane, Parcel, RECORD_READINGS, Spool, Target};
 
-const WINDOW_BATCHES: usize = 4;
-/// Batches start small and grow while receipts come quickly, so a thin link still makes steady progress.
-const BATCH_READINGS: std::ops::RangeInclusive<usize> = 4096..=64 << 10;
-const QUICK_RECEIPT: Duration = Duration::from_secs(1);
-const SLOW_RECEIPT: Duration = Duration::from_secs(5);
+const MOST_IN_FLIGHT: usize = 2 * BATCHES_A_WINDOW;
+const LIVE_BYTES_A_BACKLOG_BYTE: i64 = 4;
+/// Fewer than this are sent as they lie, however thin the link.
+pub(super) const BACKLOG_FROM_READINGS: u64 = 4096;
+/// Bounds how long receipts wait while the intake is shelved.
+const SHELVINGS_A_POLL: usize = 8;
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A receipt may take this long, plus the time that its batch takes on the slowest link.
 const RECEIPT_TIMEOUT: Duration = Duration::from_secs(15);
 const SLOWEST_BYTES_A_SECOND: usize = 2048;
+/// A batch that could have been smaller gets no more than this for it. The next connection starts small.
+const LONGEST_TRANSFER: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: std::ops::RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(15);
 /// An operator may put readings into a held lane at any time.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -34,43 +42,73 @@ pub(crate) enum ForwardError {
     Mismatch,
 }
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Settings {
+    /// Live readings gather for up to this long, since one batch costs far less than many.
+    pub(crate) linger: Duration,
+    pub(crate) max_bytes_a_second: Option<NonZeroU64>,
+}
+
 pub(crate) struct Forwarder<'a> {
     spool: &'a Spool,
-    intake: Reader,
+    live: Reader,
+    backlog: Reader,
+    /// Copies, with their counts. Their receipts settle nothing.
+    newest: VecDeque<(Write, usize)>,
     linger: Duration,
-    batch_readings: usize,
+    pace: Pace,
+    /// Above zero, live readings have had their share, and the backlog goes next.
+    live_lead_bytes: i64,
     in_flight: VecDeque<Sent>,
     next_id: u64,
     last_sent: Option<Instant>,
+    last_live: Option<Instant>,
     last_receipt: Instant,
+    /// After the spool had no room to shelve, when to try again.
+    shelve_at: Instant,
     /// For each target that was last refused: when to try again, and how long that pause is.
     pauses: BTreeMap<Target, (Instant, Duration)>,
 }
 
 struct Sent {
     id: u64,
-    /// `None` for a heartbeat.
+    /// `None` if the receipt settles nothing.
     parcel: Option<Parcel>,
+    writes: usize,
+    readings: usize,
     at: Instant,
     bytes: usize,
 }
 
+enum Cargo {
+    Heartbeat,
+    Newest(Write, usize),
+    Parcel(Parcel),
+}
+
 impl<'a> Forwarder<'a> {
-    /// Live readings gather for up to `linger`, since one batch costs far less than many.
-    pub(crate) fn new(spool: &'a Spool, linger: Duration, now: Instant) -> io::Result<Self> {
-        let (intake, batch_readings) = (spool.reader(&Lane::Intake)?, *BATCH_READINGS.start());
-        let (in_flight, pauses) = Default::default();
+    pub(crate) fn new(spool: &'a Spool, settings: Settings, now: Instant) -> io::Result<Self> {
         Ok(Self {
             spool,
-            intake,
-            linger,
-            batch_readings,
-            in_flight,
+            live: spool.reader(&Lane::Intake)?,
+            backlog: spool.reader(&Lane::Backlog)?,
+            newest: VecDeque::new(),
+            linger: settings.linger,
+            pace: Pace::new(settings.max_bytes_a_second, now),
+            live_lead_bytes: 0,
+            in_flight: VecDeque::new(),
             next_id: 0,
             last_sent: None,
+            last_live: None,
             last_receipt: now,
-            pauses,
+            shelve_at: now,
+            pauses: BTreeMap::new(),
         })
+    }
+
+    /// Sends these ahead of all else. They go again in their turn with the same stamps, which changes nothing.
+    pub(crate) fn send_first(&mut self, newest: impl IntoIterator<Item = (Write, usize)>) {
+        self.newest.extend(newest);
     }
 
     /// The next batch to send, encoded.
@@ -78,27 +116,39 @@ impl<'a> Forwarder<'a> {
         if self.receipt_deadline().is_some_and(|deadline| now >= deadline) {
             return Err(ForwardError::Overdue);
         }
-        if self.in_flight.len() >= WINDOW_BATCHES {
-            return Ok(None);
-        }
-        let parcel = self.next_parcel(now)?;
-        if parcel.is_none()
-            && (!self.in_flight.is_empty() || self.last_sent.is_some_and(|sent| now < sent + HEARTBEAT))
-        {
-            return Ok(None);
-        }
-        let writes = parcel.iter().flat_map(|parcel| &parcel.parts).map(|part| part.write.clone()).collect();
-        let batch = Batch { id: self.next_id, writes }.encode();
-        self.in_flight.push_back(Sent { id: self.next_id, parcel, at: now, bytes: batch.len() });
-        (self.next_id, self.last_sent) = (self.next_id + 1, Some(now));
+        let (writes, readings, parcel) = match self.next_cargo(now)? {
+            None => return Ok(None),
+            Some(Cargo::Heartbeat) => (Vec::new(), 0, None),
+            Some(Cargo::Newest(write, readings)) => (vec![write], readings, None),
+            Some(Cargo::Parcel(parcel)) => (
+                parcel.parts.iter().map(|part| part.write.clone()).collect(),
+                parcel.count() as usize,
+                Some(parcel),
+            ),
+        };
+        let (id, count) = (self.next_id, writes.len());
+        let batch = Batch { id, writes }.encode();
+        let bytes = batch.len();
+        self.live_lead_bytes = match parcel.as_ref().map(|parcel| &parcel.lane) {
+            None | Some(Lane::Intake) => self.live_lead_bytes + bytes as i64,
+            // A share that live readings did not use is not saved up.
+            Some(_) => self.live_lead_bytes.max(0) - LIVE_BYTES_A_BACKLOG_BYTE * bytes as i64,
+        };
+        self.pace.note_sent(bytes, now);
+        self.in_flight.push_back(Sent { id, parcel, writes: count, readings, at: now, bytes });
+        (self.next_id, self.last_sent) = (id + 1, Some(now));
         Ok(Some(batch))
     }
 
     /// When to poll again, unless a commit or a receipt comes first.
     pub(crate) fn next_poll(&self, now: Instant) -> Instant {
-        let lingered = self.last_sent.map(|sent| sent + self.linger);
+        let lingered = self.last_live.map(|sent| sent + self.linger);
         let pause_ends = self.pauses.values().map(|(until, _)| *until);
-        pause_ends.chain(lingered).filter(|&time| time > now).fold(now + LOOK_AGAIN, Instant::min)
+        pause_ends
+            .chain(lingered)
+            .chain([self.pace.paid_at])
+            .filter(|&time| time > now)
+            .fold(now + LOOK_AGAIN, Instant::min)
     }
 
     pub(crate) fn handle_receipt(
@@ -107,36 +157,37 @@ impl<'a> Forwarder<'a> {
         now: Instant,
         wall: Timestamp,
     ) -> Result<(), ForwardError> {
-        let parts = |sent: &Sent| sent.parcel.as_ref().map_or(0, |parcel| parcel.parts.len());
         let sent = self
             .in_flight
             .pop_front()
-            .filter(|sent| sent.id == receipt.id && parts(sent) == receipt.outcomes.len());
-        let Sent { parcel, at, .. } = sent.ok_or(ForwardError::Mismatch)?;
-        let took = now - at.max(std::mem::replace(&mut self.last_receipt, now));
+            .filter(|sent| sent.id == receipt.id && sent.writes == receipt.outcomes.len());
+        let Sent { parcel, readings, at, bytes, .. } = sent.ok_or(ForwardError::Mismatch)?;
+        self.last_receipt = now;
+        self.pace.note_receipt(readings, bytes, now - at);
         let Some(parcel) = parcel else { return Ok(()) };
-        // A node whose storage is slow answers a whole window at once, refusing what it had no time for.
-        let is_late = now - at > SLOW_RECEIPT;
-        if took > SLOW_RECEIPT || (is_late && receipt.outcomes.iter().any(is_retried)) {
-            self.batch_readings = (self.batch_readings / 2).max(*BATCH_READINGS.start());
-        } else if took < QUICK_RECEIPT && !is_late {
-            self.batch_readings =
-                self.batch_readings.max(4 * parcel.count() as usize).min(*BATCH_READINGS.end());
-        }
-        self.pace_retries(&parcel, &receipt.outcomes, now);
 
+        self.pace_retries(&parcel, &receipt.outcomes, now);
         let mut reasons = receipt
             .outcomes
             .iter()
             .map(|outcome| outcome.whole_refusal().filter(|whole| whole.verdict == Verdict::Retry));
-        match reasons
-            .next()
-            .flatten()
-            .filter(|_| parcel.lane != Lane::Intake && reasons.all(|reason| reason.is_some()))
-        {
+        let is_held = matches!(parcel.lane, Lane::Held(_));
+        match reasons.next().flatten().filter(|_| is_held && reasons.all(|reason| reason.is_some())) {
             // It is in its held lane already, and can stay where it is.
             Some(refusal) => self.spool.note_refusal(&parcel.lane, &refusal.reason),
-            None => self.spool.settle(&parcel, &receipt.outcomes, wall)?,
+            None if self.spool.settle(&parcel, &receipt.outcomes, wall)? => {}
+            None => self.start_again(&parcel.lane)?,
+        }
+        Ok(())
+    }
+
+    /// After the lane's cursor has moved under the parcels in flight.
+    fn start_again(&mut self, lane: &Lane) -> io::Result<()> {
+        self.in_flight.iter_mut().for_each(|sent| drop(sent.parcel.take_if(|parcel| parcel.lane == *lane)));
+        match lane {
+            Lane::Intake => self.live = self.spool.reader(lane)?,
+            Lane::Backlog => self.backlog = self.spool.reader(lane)?,
+            Lane::Held(_) | Lane::Rejected => {}
         }
         Ok(())
     }
@@ -144,30 +195,99 @@ impl<'a> Forwarder<'a> {
     fn receipt_deadline(&self) -> Option<Instant> {
         let oldest = self.in_flight.front()?;
         let transfer = Duration::from_secs((oldest.bytes / SLOWEST_BYTES_A_SECOND) as u64);
-        Some(oldest.at.max(self.last_receipt) + RECEIPT_TIMEOUT + transfer)
+        let is_smallest = oldest.readings <= 2 * RECORD_READINGS
+            || (oldest.writes == 1 && self.pace.batch_readings() <= RECORD_READINGS);
+        Some(
+            oldest.at.max(self.last_receipt)
+                + RECEIPT_TIMEOUT
+                + if is_smallest { transfer } else { transfer.min(LONGEST_TRANSFER) },
+        )
     }
 
-    fn next_parcel(&mut self, now: Instant) -> io::Result<Option<Parcel>> {
-        // A held lane has one parcel in flight at most, so intake always keeps a share of the window.
-        let held_in_flight = |lane: &Lane| {
-            self.in_flight.iter().any(|sent| sent.parcel.as_ref().is_some_and(|parcel| parcel.lane == *lane))
-        };
-        for target in self.spool.status().held.into_keys() {
+    fn next_cargo(&mut self, now: Instant) -> io::Result<Option<Cargo>> {
+        // The first receipt shows the round trip, and brings the cluster's clocks.
+        let Some(last_sent) = self.last_sent else { return Ok(Some(Cargo::Heartbeat)) };
+        let may_send = self.in_flight.len() < MOST_IN_FLIGHT && now >= self.pace.paid_at;
+        let cargo = if may_send { self.next_readings(now)? } else { None };
+        Ok(cargo.or((self.in_flight.is_empty() && now >= last_sent + HEARTBEAT).then_some(Cargo::Heartbeat)))
+    }
+
+    fn next_readings(&mut self, now: Instant) -> io::Result<Option<Cargo>> {
+        let is_behind = self.shelve_if_behind(now)?;
+        let (status, most) = (self.spool.status(), self.pace.batch_readings());
+        // A held lane has one parcel in flight at most, so it takes little from the others.
+        for target in status.held.into_keys() {
             let (pause, lane) = (self.pauses.get(&target), Lane::Held(target));
-            if !held_in_flight(&lane) && pause.is_none_or(|(until, _)| now >= *until) {
+            if self.flying(&lane) == 0 && pause.is_none_or(|(until, _)| now >= *until) {
                 // One record is enough to learn whether the cause is gone.
-                let (most, mut reader) =
-                    (if pause.is_some() { 1 } else { self.batch_readings }, self.spool.reader(&lane)?);
-                return Parcel::read(lane, &mut reader, most).map(Some);
+                let (most, mut reader) = (if pause.is_some() { 1 } else { most }, self.spool.reader(&lane)?);
+                return Ok(Some(Cargo::Parcel(Parcel::read(lane, &mut reader, most)?)));
             }
         }
-        let (position, end) = (self.intake.position(), self.spool.intake().end());
-        let is_due = end.seq.saturating_sub(position.seq) >= self.batch_readings as u64
-            || self.last_sent.is_none_or(|sent| now >= sent + self.linger)
-            || self.spool.has_waiters();
-        (position < end && is_due)
-            .then(|| Parcel::read(Lane::Intake, &mut self.intake, self.batch_readings))
-            .transpose()
+
+        let has_room =
+            self.in_flight.iter().map(|sent| sent.readings).sum::<usize>() < self.pace.window_readings;
+        let has_backlog = self.backlog.position().seq < status.backlog_end_seq;
+        if !has_backlog {
+            self.live_lead_bytes = 0;
+        }
+        if self.live_lead_bytes <= 0 {
+            if !self.newest.is_empty() {
+                return Ok(self
+                    .newest
+                    .pop_front_if(|_| has_room)
+                    .map(|(write, readings)| Cargo::Newest(write, readings)));
+            }
+            let flying = self.flying(&Lane::Intake);
+            if !is_behind && self.is_live_due(now) && (flying == 0 || (has_room && flying < BATCHES_A_WINDOW))
+            {
+                self.last_live = Some(now);
+                return Ok(Some(Cargo::Parcel(Parcel::read(Lane::Intake, &mut self.live, most)?)));
+            }
+        }
+        let parcel = (has_backlog && has_room).then(|| Parcel::read(Lane::Backlog, &mut self.backlog, most));
+        Ok(parcel.transpose()?.map(Cargo::Parcel))
+    }
+
+    fn is_live_due(&self, now: Instant) -> bool {
+        self.live.position() < self.spool.intake().end()
+            && (self.live_lag() >= self.pace.batch_readings() as u64
+                || self.last_live.is_none_or(|sent| now >= sent + self.linger)
+                || self.spool.has_waiters())
+    }
+
+    /// Returns whether live readings are still too far behind. They are then not sent, so that they can be shelved.
+    fn shelve_if_behind(&mut self, now: Instant) -> io::Result<bool> {
+        let most_lag = BACKLOG_FROM_READINGS.max(if self.last_live.is_some() {
+            2 * self.pace.window_readings as u64
+        } else {
+            0
+        });
+        if self.live_lag() <= most_lag || now < self.shelve_at {
+            return Ok(false);
+        } else if self.flying(&Lane::Intake) > 0 {
+            return Ok(true);
+        }
+        let end = self.spool.intake().end();
+        for _ in (0..SHELVINGS_A_POLL).take_while(|_| self.spool.cursor(&Lane::Intake) < end) {
+            // On a full disk the spool must still drain, and then does so in order.
+            if !self.spool.shelve().unwrap_or(false) {
+                self.shelve_at = now + LOOK_AGAIN;
+                break;
+            }
+        }
+        self.start_again(&Lane::Intake).map(|()| false)
+    }
+
+    fn live_lag(&self) -> u64 {
+        self.spool.intake().end().seq.saturating_sub(self.live.position().seq)
+    }
+
+    fn flying(&self, lane: &Lane) -> usize {
+        self.in_flight
+            .iter()
+            .filter(|sent| sent.parcel.as_ref().is_some_and(|parcel| parcel.lane == *lane))
+            .count()
     }
 
     fn pace_retries(&mut self, parcel: &Parcel, outcomes: &[Outcome], now: Instant) {

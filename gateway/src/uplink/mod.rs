@@ -3,13 +3,17 @@
 
 pub(crate) mod forwarder;
 mod link;
+mod pace;
+#[cfg(test)]
+mod tests;
 
+use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use futures_util::future::join_all;
-use longhaul_codec::uplink::{Batch, Receipt};
-use longhaul_core::Stamp;
+use longhaul_codec::uplink::{Batch, Receipt, Write};
+use longhaul_core::{Consistency, Stamp};
 use longhaul_daemon::{ConfigError, now, split_addresses};
 use longhaul_tls::Versions;
 use parking_lot::Mutex;
@@ -17,12 +21,16 @@ use rumqttc::TlsConfiguration;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::Shared;
 use crate::config::UplinkConfig;
-use crate::intake::Intake;
-use forwarder::Forwarder;
+use crate::spool::Lane;
+use forwarder::{BACKLOG_FROM_READINGS, Forwarder, Settings};
 use link::Link;
 
 const DEFAULT_LINGER_MS: u16 = 100;
+const UNCAPPED: u64 = 1 << 40;
+/// In each block of newest values.
+const NEWEST_READINGS: usize = 2048;
 const BACKOFF_MS: std::ops::RangeInclusive<u64> = 100..=8000;
 /// Between looks for a better node. Each costs a TLS handshake with those that answer.
 const LOOK_PAUSE_MS: std::ops::RangeInclusive<u64> = 2000..=30_000;
@@ -31,7 +39,7 @@ const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Uplink {
     nodes: Vec<(String, u16)>,
     tls: TlsConfiguration,
-    linger: Duration,
+    settings: Settings,
     state: Mutex<LinkState>,
 }
 
@@ -47,10 +55,16 @@ impl Uplink {
     pub(crate) fn new(config: &UplinkConfig) -> Result<Self, ConfigError> {
         let nodes = split_addresses("uplink.nodes", &config.nodes)?;
         let tls = longhaul_tls::client_config(&config.ca, Some((&config.cert, &config.key)), Versions::Tls13);
+        let cap =
+            config.max_bytes_per_second.within("uplink.max_bytes_per_second", 100..=UNCAPPED, UNCAPPED)?;
+        let settings = Settings {
+            linger: Duration::from_millis(config.linger_ms.unwrap_or(DEFAULT_LINGER_MS).into()),
+            max_bytes_a_second: NonZeroU64::new(cap).filter(|_| cap < UNCAPPED),
+        };
         Ok(Self {
             nodes,
             tls: TlsConfiguration::Rustls(tls.map_err(|error| ConfigError::in_tls("uplink", error))?),
-            linger: Duration::from_millis(config.linger_ms.unwrap_or(DEFAULT_LINGER_MS).into()),
+            settings,
             state: Mutex::default(),
         })
     }
@@ -60,14 +74,14 @@ impl Uplink {
     }
 
     /// The uplink thread. It may wait for the disk, since the socket is served by a task of the runtime.
-    pub(crate) fn run(&self, name: &str, intake: &Intake, stop: &CancellationToken) {
+    pub(crate) fn run(&self, gateway: &Shared, stop: &CancellationToken) {
         let reconnect = async {
             let mut backoff_ms = *BACKOFF_MS.start();
             loop {
                 let mut next = 0;
                 while let Some((host, port)) = self.nodes.get(next) {
                     let mut has_worked = false;
-                    let error = match self.converse(name, next, intake, &mut has_worked).await {
+                    let error = match self.converse(gateway, next, &mut has_worked).await {
                         Ok(better) => {
                             next = better;
                             continue;
@@ -98,16 +112,14 @@ impl Uplink {
     }
 
     /// Forwards to one node, until the link fails or there is a better node. It returns that one.
-    async fn converse(
-        &self,
-        name: &str,
-        node: usize,
-        intake: &Intake,
-        has_worked: &mut bool,
-    ) -> anyhow::Result<usize> {
-        let (host, port) = &self.nodes[node];
+    async fn converse(&self, gateway: &Shared, node: usize, has_worked: &mut bool) -> anyhow::Result<usize> {
+        let ((host, port), name, intake) = (&self.nodes[node], &gateway.config.name, &gateway.intake);
         let mut link = Link::open(name, host, *port, &self.tls).await?;
-        let mut forwarder = Forwarder::new(&intake.spool, self.linger, Instant::now())?;
+        let mut forwarder = Forwarder::new(&intake.spool, self.settings, Instant::now())?;
+        match newest_waiting(gateway) {
+            Ok(newest) => forwarder.send_first(newest),
+            Err(error) => tracing::warn!("the newest values cannot go ahead of the backlog: {error}"),
+        }
         let (mut commits, is_degraded) = (intake.watch_progress(), std::cell::Cell::new(false));
         *self.state.lock() = LinkState { node: Some(format!("{host}:{port}")), error: None };
         tracing::info!("the uplink is connected to {host}:{port}");
@@ -170,6 +182,22 @@ impl Uplink {
             .await
             .is_ok_and(|Receipt { stamp, is_degraded, .. }| stamp != Stamp::default() && !is_degraded)
     }
+}
+
+/// The newest value of each series in the backlog. They go at `ONE`, since their own levels are met when
+/// they go again in their turn.
+fn newest_waiting(Shared { spool, local, config, .. }: &Shared) -> anyhow::Result<Vec<(Write, usize)>> {
+    let is_unsent = |lane: &Lane| matches!(lane, Lane::Intake | Lane::Backlog);
+    let unsent: u64 =
+        spool.status().waiting.iter().filter(|(lane, _)| is_unsent(lane)).map(|(_, readings)| readings).sum();
+    let Some(since) = spool.waiting_since(is_unsent)?.filter(|_| unsent > BACKLOG_FROM_READINGS) else {
+        return Ok(Vec::new());
+    };
+    let blocks = local.lock().latest_since(&config.keyspace, Stamp(since), NEWEST_READINGS)?;
+    let write = |(block, readings)| {
+        (Write { keyspace: config.keyspace.clone(), level: Consistency::One, block }, readings)
+    };
+    Ok(blocks.into_iter().map(write).collect())
 }
 
 /// Jitter keeps a fleet from returning all at once.

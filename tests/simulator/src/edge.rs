@@ -28,7 +28,7 @@ pub(crate) async fn run(clients: Clients, calm: Timestamp) {
         if world.now() < calm {
             disk.inject(fastrand::u64(10..300), Fault::PowerCut);
         }
-        while gateway.trim().is_ok() {
+        while (fastrand::bool() || gateway.shelve().is_ok()) && gateway.trim().is_ok() {
             if world.now() >= calm && gateway.pending() == 0 {
                 return;
             }

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use longhaul_tests::{Cluster, Process, Programs, Proxy, eventually};
 
+use serde_json::Value;
+
 use load::{READINGS_A_MESSAGE, Truck};
 
 #[derive(clap::Args)]
@@ -27,6 +29,12 @@ pub(crate) struct Args {
     messages: usize,
     #[arg(long, default_value_t = 3)]
     rounds: usize,
+    /// The uplink's rate toward the cluster, in kbit/s [default: no limit]
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    link_kbits: u64,
+    /// The uplink's round trip
+    #[arg(long, default_value_t = 0)]
+    link_ms: u64,
     /// The peer's program
     #[arg(long, env = "MOSQUITTO", default_value = "mosquitto")]
     mosquitto: PathBuf,
@@ -117,6 +125,7 @@ pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
 fn measure(cluster: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<(Measured, Process)> {
     let link = Proxy::to(&cluster.file.nodes[0].mqtt);
     link.set_down(true);
+    link.shape(args.link_kbits, args.link_ms);
     let gateway = cluster.start_gateway(&[&link.as_uplink(), "spool.max_bytes=16GiB"]);
     let publishing = load::publish(&cluster.file.gateways[0].mqtt, trucks, args.in_flight)?;
     // Asking for latest makes the gateway finish the work that it does behind the acks.
@@ -130,6 +139,13 @@ fn measure(cluster: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<(Mea
     link.set_down(false);
     eventually("the uplink connects", || link.sent_bytes() > 0);
     let start = Instant::now();
+    let last = Value::from(vec![args.messages / args.devices - 1; args.devices]);
+    eventually("the latest values are current", || cluster.node.values("/v1/latest?metric=seq") == last);
+    println!("all latest values were current {:.1} s after connecting", start.elapsed().as_secs_f64());
+    // A thin link takes longer than any one wait allows.
+    while let Some(pending @ 1..) = cluster.gateway.ledger()["pending"].as_u64() {
+        eventually("the backlog shrinks", || cluster.gateway.ledger()["pending"].as_u64() < Some(pending));
+    }
     let ledger = cluster.gateway.drained();
     let draining = start.elapsed();
     ensure!(ledger["forwarded"] == args.total() * READINGS_A_MESSAGE, "the ledger is {ledger}");

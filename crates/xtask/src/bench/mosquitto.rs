@@ -27,6 +27,7 @@ pub(super) fn measure(scratch: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> 
     let [edge, center] = [90, 91].map(|offset| format!("127.0.0.1:{}", scratch.base_port + offset));
     let link = Proxy::to(&center);
     link.set_down(true);
+    link.shape(args.link_kbits, args.link_ms);
     let bridge = format!(
         "persistence true\npersistence_location {}\nmax_inflight_messages 0\n\
          connection uplink\naddress {}\ntopic sensors/# out 1\ncleansession false\nnotifications false\nrestart_timeout 1\n",

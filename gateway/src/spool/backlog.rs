@@ -1,0 +1,48 @@
+//! Moving readings that must wait from the intake to the backlog. There they lie as compressed columns,
+//! ready to send, and the intake is left to live readings.
+
+use std::io;
+
+use longhaul_codec::uplink::{Outcome, Verdict};
+use longhaul_core::Timestamp;
+
+use super::parcel::BYTES_A_READING;
+use super::{Lane, Parcel, Spool};
+
+/// Readings are regrouped by device this many at a time.
+pub(super) const GATHERED_READINGS: usize = 64 << 10;
+/// A record is what damage costs, and the least that a thin link can send and settle.
+pub(crate) const RECORD_READINGS: usize = 8 << 10;
+
+impl Spool {
+    /// Whether the intake has enough to compress well, or a whole file to give back.
+    pub(crate) fn is_shelving_due(&self) -> bool {
+        let (cursor, end) = (self.cursor(&Lane::Intake), self.intake.end());
+        end.seq - cursor.seq >= GATHERED_READINGS as u64
+            || (cursor.segment < end.segment && cursor.seq < end.seq)
+    }
+
+    /// Moves the intake's oldest readings to the backlog. False if there are none, or no room until a trim.
+    pub(crate) fn shelve(&self) -> io::Result<bool> {
+        self.shelve_within((self.intake_bytes() + self.segment_bytes()).saturating_sub(self.bytes()))
+    }
+
+    pub(super) fn shelve_within(&self, room_bytes: u64) -> io::Result<bool> {
+        // No more than a file's worth, since that is all the room that a full spool has for moves.
+        let most = GATHERED_READINGS.min(self.segment_bytes() as usize / BYTES_A_READING);
+        let parcel = Parcel::read_in_runs(&mut self.reader(&Lane::Intake)?, most, RECORD_READINGS)?;
+        let outcomes = vec![Outcome::refused(Verdict::Retry, ""); parcel.parts.len()];
+        let may_move = parcel.start < parcel.end && parcel.bytes() as u64 <= room_bytes;
+        Ok(may_move && self.settle_into(&parcel, &outcomes, |_| Lane::Backlog, Timestamp::default())?)
+    }
+
+    /// About when the oldest unsettled reading of these lanes came.
+    pub(crate) fn waiting_since(&self, is_wanted: impl Fn(&Lane) -> bool) -> io::Result<Option<Timestamp>> {
+        let mut oldest = None;
+        for lane in self.status().waiting.into_keys().filter(is_wanted) {
+            let parcel = Parcel::read(lane.clone(), &mut self.reader(&lane)?, 1)?;
+            oldest = parcel.parts.iter().map(|part| part.since).chain(oldest).min();
+        }
+        Ok(oldest)
+    }
+}

@@ -1,0 +1,129 @@
+//! `drop_oldest`: giving up the oldest stretch of the largest lane, but not all of it.
+//!
+//! A device with under half an equal share of the stretch keeps its readings, so a chatty one cannot push
+//! out a quiet one. Any other keeps the newest of each series. What is kept goes to the lane's end.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use foldhash::HashMap;
+use longhaul_codec::{Block, Readings, ReadingsBuilder};
+use longhaul_core::{DeviceId, Timestamp};
+use longhaul_log::Record;
+
+use super::backlog::{GATHERED_READINGS, RECORD_READINGS};
+use super::{Lane, Parcel, Part, Spool, Target};
+
+/// The oldest records of a lane, of about a file's size.
+struct Stretch {
+    /// With no parts.
+    span: Parcel,
+    bytes: usize,
+    since: Timestamp,
+    readings: HashMap<DeviceId, u64>,
+}
+
+/// Readings that stay, as they gather and as records.
+#[derive(Default)]
+struct Kept {
+    open: BTreeMap<Target, ReadingsBuilder>,
+    records: Vec<Record>,
+}
+
+impl Spool {
+    /// Whether the next file of intake would not fit.
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        self.bytes() + self.segment_bytes() > self.intake_bytes()
+    }
+
+    /// A trim then frees the room. What was rejected stays until an operator decides.
+    pub(crate) fn evict(&self) -> io::Result<()> {
+        // The intake comes last, for a message so large that there is no room to shelve it.
+        let largest = self
+            .status()
+            .waiting
+            .into_iter()
+            .max_by_key(|(lane, readings)| (*lane != Lane::Intake, *readings));
+        let Some((lane, _)) = largest else { return Ok(()) };
+        let stretch = self.survey(lane)?;
+        let [mut quiet, newest] = self.survivors(&stretch)?;
+        // Keeping nearly all would free nothing, and hold up intake for good.
+        let bytes = |records: &[Record]| records.iter().map(|record| record.payload.len()).sum::<usize>();
+        match stretch.bytes / 4 * 3 {
+            most if bytes(&quiet) > most => quiet.clear(),
+            most if bytes(&quiet) + bytes(&newest) <= most => quiet.extend(newest),
+            _ => {}
+        }
+        self.change(|lanes| {
+            if lanes.evict(&stretch.span, stretch.readings.values().sum(), quiet)? {
+                // They are dropped unanswered, so their devices send again.
+                self.waiters.lock().settle(&stretch.span, &[], &[]);
+            }
+            Ok(())
+        })
+    }
+
+    fn survey(&self, lane: Lane) -> io::Result<Stretch> {
+        let mut reader = self.reader(&lane)?;
+        let span = Parcel::empty(lane, reader.position());
+        let mut stretch = Stretch { span, bytes: 0, since: Timestamp::NEVER, readings: HashMap::default() };
+        while (stretch.bytes as u64) < self.segment_bytes() {
+            let parcel = Parcel::read(stretch.span.lane.clone(), &mut reader, 1)?;
+            if parcel.start == parcel.end {
+                break;
+            }
+            (stretch.bytes, stretch.span.end) = (stretch.bytes + parcel.bytes(), parcel.end);
+            stretch.span.lost.extend(parcel.lost);
+            for part in parcel.parts {
+                stretch.since = stretch.since.min(part.since);
+                for held in decode(&part)?.devices {
+                    *stretch.readings.entry(held.device.clone()).or_default() += held.count() as u64;
+                }
+            }
+        }
+        Ok(stretch)
+    }
+
+    /// The records of the quiet devices, and those of the others' newest values.
+    fn survivors(&self, Stretch { span, since, readings, .. }: &Stretch) -> io::Result<[Vec<Record>; 2]> {
+        let allowance = readings.values().sum::<u64>() / (2 * readings.len() as u64).max(1);
+        let (mut quiet, mut newest, mut gathered) = (Kept::default(), Kept::default(), 0);
+        let (mut reader, mut position) = (self.reader_from(&span.lane, span.start)?, span.start);
+        while position < span.end {
+            let parcel = Parcel::read(span.lane.clone(), &mut reader, 1)?;
+            position = if parcel.start == parcel.end { span.end } else { parcel.end };
+            for part in parcel.parts {
+                let (target, mut chatty) = (Target::of(&part.write), decode(&part)?);
+                let devices = chatty.devices.extract_if(.., |held| {
+                    readings.get(&held.device).is_none_or(|&count| count <= allowance)
+                });
+                let spared = Readings { devices: devices.collect() };
+                gathered += spared.count();
+                quiet.open.entry(target.clone()).or_default().extend(spared);
+                newest.open.entry(target).or_default().keep_newest_of(chatty);
+            }
+            if gathered >= GATHERED_READINGS {
+                quiet.seal(*since);
+                gathered = 0;
+            }
+        }
+        Ok([quiet, newest].map(|mut kept| {
+            kept.seal(*since);
+            kept.records
+        }))
+    }
+}
+
+impl Kept {
+    fn seal(&mut self, since: Timestamp) {
+        for (target, readings) in std::mem::take(&mut self.open) {
+            let runs = readings.finish().into_runs(RECORD_READINGS);
+            self.records
+                .extend(runs.into_iter().map(|run| Part::of(target.clone(), run, since).record(since, "")));
+        }
+    }
+}
+
+fn decode(part: &Part) -> io::Result<Readings> {
+    Ok(Block::decode(part.write.block.clone())?.into_readings())
+}

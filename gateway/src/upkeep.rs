@@ -61,13 +61,12 @@ fn make_room(
 ) -> std::io::Result<()> {
     let is_pressed = || config.drops_oldest() && (spool.is_nearly_full() || intake.health().is_full);
     let (start, may_shelve) = (Instant::now(), uplink.state().node.is_none() || is_pressed());
-    while may_shelve
-        && start.elapsed() < TICK
-        && !stop.is_cancelled()
-        && spool.is_shelving_due()
-        && spool.shelve()?
-    {}
-    // Nothing is given up while a trim can still make room.
+    while may_shelve && spool.is_shelving_due() && spool.shelve()? {
+        if start.elapsed() >= TICK || stop.is_cancelled() {
+            return Ok(());
+        }
+    }
+    // Nothing is given up while shelving or a trim can still make room.
     if is_pressed() && !spool.is_trim_due(None) {
         spool.evict()?;
     }

@@ -231,11 +231,11 @@ impl ReadingsBuilder {
     }
 
     /// As [`Self::keep_newest`], for the last cell of each series.
-    pub fn keep_newest_of(&mut self, readings: Readings) {
-        for DeviceReadings { device, series } in readings.devices {
-            for Series { metric, mut cells } in series {
-                let (device, metric) = self.keys(device.clone(), metric);
-                cells.pop().into_iter().for_each(|cell| self.keep_newest(device, metric, cell));
+    pub fn keep_newest_of(&mut self, readings: &Readings) {
+        for DeviceReadings { device, series } in &readings.devices {
+            for Series { metric, cells } in series {
+                let (device, metric) = self.keys(device.clone(), metric.clone());
+                cells.last().into_iter().for_each(|cell| self.keep_newest(device, metric, cell.clone()));
             }
         }
     }

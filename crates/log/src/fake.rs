@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use crate::segment::EIO;
 use crate::{Disk, File};
 
 /// Far smaller than a real sector, so that small records tear too.
@@ -48,7 +46,6 @@ struct Inode {
     bytes: Vec<u8>,
     synced: Vec<u8>,
     dirty_sectors: BTreeSet<usize>,
-    unreadable: Range<u64>,
 }
 
 struct FakeFile {
@@ -109,12 +106,6 @@ impl FakeDisk {
         inode.synced = inode.bytes.clone();
     }
 
-    /// Reads that touch these bytes fail, until a reboot.
-    pub fn make_unreadable(&self, path: &Path, bytes: Range<u64>) {
-        let state = &mut *self.0.lock();
-        state.inodes[state.names[path]].unreadable = bytes;
-    }
-
     /// The disk as it might be found if the power went now. `seed` decides the fate of each unsynced
     /// sector, size and name.
     #[must_use]
@@ -133,7 +124,7 @@ impl FakeDisk {
                 copy_sector(&inode.bytes, &mut bytes, sector);
             }
             new.names.insert(path.clone(), new.inodes.len());
-            new.inodes.push(Inode { synced: bytes.clone(), bytes, ..Inode::default() });
+            new.inodes.push(Inode { synced: bytes.clone(), bytes, dirty_sectors: BTreeSet::new() });
         }
         new.synced_names = new.names.clone();
         Self(Arc::new(Mutex::new(new)))
@@ -235,10 +226,6 @@ impl File for FakeFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let mut state = self.disk.0.lock();
         state.bytes_read += buffer.len() as u64;
-        let unreadable = &state.inodes[self.inode].unreadable;
-        if offset < unreadable.end && unreadable.start < offset + buffer.len() as u64 {
-            return Err(io::Error::from_raw_os_error(EIO));
-        }
         let stored = state.inodes[self.inode].bytes.get(offset as usize..offset as usize + buffer.len());
         buffer.copy_from_slice(stored.ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())

@@ -14,10 +14,6 @@ use crate::disk::{File, if_found};
 use crate::frame::{Header, MAGIC, Place, RECORD_OVERHEAD_BYTES};
 use crate::{Disk, Position};
 
-pub(crate) const EIO: i32 = 5;
-/// The page cache reads no less.
-const SECTOR_BYTES: u64 = 4096;
-const READ_TRIES: usize = 3;
 const READ_AHEAD_BYTES: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug)]
@@ -106,39 +102,12 @@ impl Scanner {
         Ok(&bytes[..found.header.len as usize])
     }
 
-    /// Fills the buffer around sectors that cannot be read. Those are zeros, and so count as damage. A sector
-    /// is given up only while others of the file can be read, since a whole disk that fails may come back.
-    fn load_by_sectors(&mut self, error: io::Error) -> io::Result<()> {
-        if error.raw_os_error() != Some(EIO) {
-            return Err(error);
-        }
-        let (mut offset, mut rest, file) = (self.buffer_offset, &mut self.buffer[..], &self.file);
-        let probes = [0, self.segment.len / 2, self.segment.len - 1];
-        while let Some(sector) = rest
-            .split_off_mut(..rest.len().min((SECTOR_BYTES - offset % SECTOR_BYTES) as usize))
-            .filter(|sector| !sector.is_empty())
-        {
-            for _ in 0..READ_TRIES {
-                match file.read_at(sector, offset) {
-                    Ok(()) => break,
-                    Err(error) if probes.iter().all(|&probe| file.read_at(&mut [0], probe).is_err()) => {
-                        return Err(error);
-                    }
-                    Err(_) => sector.fill(0),
-                }
-            }
-            offset += sector.len() as u64;
-        }
-        Ok(())
-    }
-
     /// At least `len` bytes from `offset` on, which the caller knows to lie inside the segment.
     fn load(&mut self, offset: u64, len: u64) -> io::Result<&[u8]> {
         if offset < self.buffer_offset || offset + len > self.buffer_offset + self.buffer.len() as u64 {
             self.buffer.resize(len.max(READ_AHEAD_BYTES).min(self.segment.len - offset) as usize, 0);
             self.buffer_offset = offset;
-            let read = self.file.read_at(&mut self.buffer, offset);
-            read.or_else(|error| self.load_by_sectors(error)).inspect_err(|_| self.buffer.clear())?;
+            self.file.read_at(&mut self.buffer, offset).inspect_err(|_| self.buffer.clear())?;
         }
         Ok(&self.buffer[(offset - self.buffer_offset) as usize..])
     }

@@ -18,8 +18,7 @@ impl Spool {
     /// Whether the intake has enough to compress well, or a whole file to give back.
     pub(crate) fn is_shelving_due(&self) -> bool {
         let (cursor, end) = (self.cursor(&Lane::Intake), self.intake.end());
-        end.seq - cursor.seq >= GATHERED_READINGS as u64
-            || (cursor.segment < end.segment && cursor.seq < end.seq)
+        end.seq - cursor.seq >= GATHERED_READINGS as u64 || cursor.segment < end.segment
     }
 
     /// Moves the intake's oldest readings to the backlog. False if there are none, or no room until a trim.
@@ -28,20 +27,37 @@ impl Spool {
     }
 
     pub(super) fn shelve_within(&self, room_bytes: u64) -> io::Result<bool> {
-        // No more than a file's worth, since that is all the room that a full spool has for moves.
-        let most = GATHERED_READINGS.min(self.segment_bytes() as usize / BYTES_A_READING);
+        let most = self.a_file_of(GATHERED_READINGS);
         let parcel = Parcel::read_in_runs(&mut self.reader(&Lane::Intake)?, most, RECORD_READINGS)?;
         let outcomes = vec![Outcome::refused(Verdict::Retry, ""); parcel.parts.len()];
         let may_move = parcel.start < parcel.end && parcel.bytes() as u64 <= room_bytes;
         Ok(may_move && self.settle_into(&parcel, &outcomes, |_| Lane::Backlog, Timestamp::default())?)
     }
 
-    /// About when the oldest unsettled reading of these lanes came.
+    /// Limits a parcel to a file's worth, since a full spool has no more room for a move.
+    pub(crate) fn a_file_of(&self, readings: usize) -> usize {
+        readings.min(self.segment_bytes() as usize / BYTES_A_READING)
+    }
+
+    /// Whether the quota has room, should the node refuse all that is in flight and one parcel more. If a
+    /// trim would free nothing, one parcel may go all the same.
+    pub(crate) fn can_take_back(&self, flying_bytes: u64) -> bool {
+        self.bytes() + flying_bytes <= self.intake_bytes() + self.segment_bytes()
+            || (flying_bytes == 0 && !self.is_trim_due(None))
+    }
+
+    /// When the first unsettled reading of these lanes came. What was put back at a lane's end may be older.
     pub(crate) fn waiting_since(&self, is_wanted: impl Fn(&Lane) -> bool) -> io::Result<Option<Timestamp>> {
         let mut oldest = None;
         for lane in self.status().waiting.into_keys().filter(is_wanted) {
-            let parcel = Parcel::read(lane.clone(), &mut self.reader(&lane)?, 1)?;
-            oldest = parcel.parts.iter().map(|part| part.since).chain(oldest).min();
+            let mut reader = self.reader(&lane)?;
+            let parts = loop {
+                let parcel = Parcel::read(lane.clone(), &mut reader, 1)?;
+                if !parcel.parts.is_empty() || parcel.start == parcel.end {
+                    break parcel.parts;
+                }
+            };
+            oldest = parts.iter().map(|part| part.since).chain(oldest).min();
         }
         Ok(oldest)
     }

@@ -8,11 +8,11 @@ use std::io;
 
 use foldhash::HashMap;
 use longhaul_codec::{Block, Readings, ReadingsBuilder};
-use longhaul_core::{DeviceId, Timestamp};
+use longhaul_core::{Cell, DeviceId, Timestamp};
 use longhaul_log::Record;
 
 use super::backlog::{GATHERED_READINGS, RECORD_READINGS};
-use super::{Lane, Parcel, Part, Spool, Target};
+use super::{CHECKPOINTS_BYTES, Lane, Parcel, Part, Spool, Target};
 
 /// The oldest records of a lane, of about a file's size.
 struct Stretch {
@@ -31,9 +31,10 @@ struct Kept {
 }
 
 impl Spool {
-    /// Whether the next file of intake would not fit.
+    /// Whether the next file of intake would not fit, and there are files to give up for it.
     pub(crate) fn is_nearly_full(&self) -> bool {
         self.bytes() + self.segment_bytes() > self.intake_bytes()
+            && self.status().shelved_bytes >= 2 * self.segment_bytes()
     }
 
     /// A trim then frees the room. What was rejected stays until an operator decides.
@@ -45,20 +46,29 @@ impl Spool {
             .into_iter()
             .max_by_key(|(lane, readings)| (*lane != Lane::Intake, *readings));
         let Some((lane, _)) = largest else { return Ok(()) };
+        // Receipts that moved the cursor meanwhile would make the work void, again and again.
+        self.lanes.lock().evicting = Some(lane.clone());
+        let evicted = self.evict_from(lane);
+        self.lanes.lock().evicting = None;
+        evicted
+    }
+
+    fn evict_from(&self, lane: Lane) -> io::Result<()> {
         let stretch = self.survey(lane)?;
-        let [mut quiet, newest] = self.survivors(&stretch)?;
+        let [quiet, newest_of_quiet, newest_of_chatty] = self.survivors(&stretch)?;
         // Keeping nearly all would free nothing, and hold up intake for good.
-        let bytes = |records: &[Record]| records.iter().map(|record| record.payload.len()).sum::<usize>();
-        match stretch.bytes / 4 * 3 {
-            most if bytes(&quiet) > most => quiet.clear(),
-            most if bytes(&quiet) + bytes(&newest) <= most => quiet.extend(newest),
-            _ => {}
-        }
+        let most = (stretch.bytes / 4 * 3)
+            .min((self.max_bytes - CHECKPOINTS_BYTES).saturating_sub(self.bytes()) as usize);
+        let choices =
+            [[&quiet[..], &newest_of_chatty], [&newest_of_quiet, &newest_of_chatty], [&newest_of_quiet, &[]]];
+        let fits = |choice: &[&[Record]; 2]| {
+            choice.iter().copied().flatten().map(|record| record.payload.len()).sum::<usize>() <= most
+        };
+        let kept = choices.into_iter().find(fits).unwrap_or_default().concat();
         self.change(|lanes| {
-            if lanes.evict(&stretch.span, stretch.readings.values().sum(), quiet)? {
-                // They are dropped unanswered, so their devices send again.
-                self.waiters.lock().settle(&stretch.span, &[], &[]);
-            }
+            lanes.evict(&stretch.span, stretch.readings.values().sum(), kept)?;
+            // They are dropped unanswered, so their devices send again.
+            self.waiters.lock().settle(&stretch.span, &[], &[]);
             Ok(())
         })
     }
@@ -84,10 +94,11 @@ impl Spool {
         Ok(stretch)
     }
 
-    /// The records of the quiet devices, and those of the others' newest values.
-    fn survivors(&self, Stretch { span, since, readings, .. }: &Stretch) -> io::Result<[Vec<Record>; 2]> {
+    /// The records of all that the quiet devices have, of their newest values, and of the others' newest values.
+    fn survivors(&self, Stretch { span, since, readings, .. }: &Stretch) -> io::Result<[Vec<Record>; 3]> {
         let allowance = readings.values().sum::<u64>() / (2 * readings.len() as u64).max(1);
-        let (mut quiet, mut newest, mut gathered) = (Kept::default(), Kept::default(), 0);
+        let (mut kept, mut gathered_bytes) = (<[Kept; 3]>::default(), 0);
+        let [quiet, newest_of_quiet, newest_of_chatty] = &mut kept;
         let (mut reader, mut position) = (self.reader_from(&span.lane, span.start)?, span.start);
         while position < span.end {
             let parcel = Parcel::read(span.lane.clone(), &mut reader, 1)?;
@@ -98,16 +109,17 @@ impl Spool {
                     readings.get(&held.device).is_none_or(|&count| count <= allowance)
                 });
                 let spared = Readings { devices: devices.collect() };
-                gathered += spared.count();
-                quiet.open.entry(target.clone()).or_default().extend(spared);
-                newest.open.entry(target).or_default().keep_newest_of(chatty);
+                gathered_bytes += spared.size();
+                newest_of_chatty.open.entry(target.clone()).or_default().keep_newest_of(&chatty);
+                newest_of_quiet.open.entry(target.clone()).or_default().keep_newest_of(&spared);
+                quiet.open.entry(target).or_default().extend(spared);
             }
-            if gathered >= GATHERED_READINGS {
+            if gathered_bytes >= GATHERED_READINGS * size_of::<Cell>() {
                 quiet.seal(*since);
-                gathered = 0;
+                gathered_bytes = 0;
             }
         }
-        Ok([quiet, newest].map(|mut kept| {
+        Ok(kept.map(|mut kept| {
             kept.seal(*since);
             kept.records
         }))
@@ -117,9 +129,9 @@ impl Spool {
 impl Kept {
     fn seal(&mut self, since: Timestamp) {
         for (target, readings) in std::mem::take(&mut self.open) {
-            let runs = readings.finish().into_runs(RECORD_READINGS);
-            self.records
-                .extend(runs.into_iter().map(|run| Part::of(target.clone(), run, since).record(since, "")));
+            let runs =
+                readings.finish().into_runs(RECORD_READINGS).into_iter().flat_map(Readings::into_pieces);
+            self.records.extend(runs.map(|run| Part::of(target.clone(), run, since).record(since, "")));
         }
     }
 }

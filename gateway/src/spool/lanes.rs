@@ -17,6 +17,8 @@ pub(super) struct Lanes {
     dir: PathBuf,
     pub(super) segment_bytes: u64,
     pub(super) queues: BTreeMap<Lane, Queue>,
+    /// Nothing else settles this lane meanwhile.
+    pub(super) evicting: Option<Lane>,
     counts: Counts,
     pub(super) highest_stamp: Stamp,
     files: CheckpointFiles,
@@ -87,6 +89,7 @@ impl Lanes {
             dir: dir.to_owned(),
             segment_bytes,
             queues,
+            evicting: None,
             counts,
             highest_stamp,
             files,
@@ -142,6 +145,7 @@ impl Lanes {
             }
             if count > 0 && *lane != Lane::Rejected {
                 status.waiting.insert(lane.clone(), count);
+                status.shelved_bytes += if *lane == Lane::Intake { 0 } else { queue.log.view().bytes() };
             }
             *if *lane == Lane::Rejected {
                 &mut status.ledger.rejected
@@ -170,7 +174,8 @@ impl Lanes {
     }
 
     pub(super) fn is_next(&self, parcel: &Parcel) -> bool {
-        self.queues.get(&parcel.lane).is_some_and(|queue| queue.cursor == parcel.start)
+        self.evicting.as_ref() != Some(&parcel.lane)
+            && self.queues.get(&parcel.lane).is_some_and(|queue| queue.cursor == parcel.start)
     }
 
     /// Returns, for each part, where its readings to be retried now lie.
@@ -209,17 +214,14 @@ impl Lanes {
         self.pass(parcel).map(|()| held_at)
     }
 
-    /// Gives up the `readings` of a stretch, but for those in `kept`. False if it has been settled meanwhile.
-    pub(super) fn evict(&mut self, stretch: &Parcel, readings: u64, kept: Vec<Record>) -> io::Result<bool> {
-        if !self.is_next(stretch) {
-            return Ok(false);
-        }
+    /// Gives up the `readings` of a stretch, but for those in `kept`.
+    pub(super) fn evict(&mut self, stretch: &Parcel, readings: u64, kept: Vec<Record>) -> io::Result<()> {
         let evicted = readings.saturating_sub(count_of(&kept));
         let lane = if stretch.lane == Lane::Intake { Lane::Backlog } else { stretch.lane.clone() };
         self.append_all(BTreeMap::from_iter((!kept.is_empty()).then_some((lane, kept))))?;
         // The operator has chosen `drop_oldest`, and the ledger shows what it cost.
         self.counts.evicted += evicted;
-        self.pass(stretch).map(|()| true)
+        self.pass(stretch)
     }
 
     fn pass(&mut self, parcel: &Parcel) -> io::Result<()> {

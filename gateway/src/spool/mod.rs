@@ -83,6 +83,8 @@ pub(crate) struct Status {
     pub(crate) settled_seq: u64,
     /// The readings of each lane that has some to send.
     pub(crate) waiting: BTreeMap<Lane, u64>,
+    /// What those lanes take, but for the intake.
+    pub(crate) shelved_bytes: u64,
     pub(crate) backlog_end_seq: u64,
     pub(crate) backlog_bytes_a_reading: f64,
 }

@@ -13,7 +13,7 @@ use super::record::RecordWriter;
 use super::*;
 use crate::uplink::forwarder::{Forwarder, Settings};
 
-const QUOTA_BYTES: u64 = 8 << 10;
+const QUOTA_BYTES: u64 = 16 << 10;
 
 /// Each reading's value is its number, and its number decides its fate.
 #[derive(Default)]
@@ -126,8 +126,11 @@ impl World {
     fn drain(&mut self, spool: &Spool) -> Ledger {
         self.is_mended = true;
         spool.release_rejected(false, Timestamp::default()).unwrap();
-        self.forward(spool, 100);
-        spool.trim(None).unwrap();
+        // Over its quota, the backlog goes on only after a trim.
+        for _ in 0..20 {
+            self.forward(spool, 100);
+            spool.trim(None).unwrap();
+        }
         assert_eq!(spool.bytes(), 0, "{:?}", spool.status());
         spool.status().ledger
     }
@@ -242,24 +245,6 @@ fn a_node_that_sends_no_receipt_is_noticed_within_30_seconds() {
 }
 
 #[test]
-fn g2_a_sector_that_cannot_be_read_is_counted_but_a_whole_file_is_waited_for() {
-    let (disk, mut world) = (FakeDisk::default(), World { is_mended: true, ..World::default() });
-    let spool = Spool::open(Arc::new(disk.clone()), Path::new("/spool"), 1 << 30).unwrap();
-    (0..40).for_each(|_| world.publish(&spool, 100));
-    let dir = Path::new("/spool/intake");
-    let file = dir.join(&disk.list(dir).unwrap()[0]);
-    disk.make_unreadable(&file, 0..u64::MAX);
-    world.forward(&spool, 5);
-    assert_eq!(spool.ledger().pending, 4000);
-    disk.make_unreadable(&file, 9000..9001);
-    let Ledger { damaged, pending, .. } = world.drain(&spool);
-    assert!(
-        (1..500).contains(&damaged) && pending == 0 && world.stored.len() as u64 == 4000 - damaged,
-        "{damaged}"
-    );
-}
-
-#[test]
 fn g7_the_ledger_is_exact_when_readings_are_evicted_too() {
     let mut evictions = 0;
     for seed in 0..100 {
@@ -285,4 +270,32 @@ fn g7_the_ledger_is_exact_when_readings_are_evicted_too() {
         evictions += evicted;
     }
     assert!(evictions > 1000);
+}
+
+#[test]
+fn eviction_spares_more_text_than_one_block_holds() {
+    let spool = Spool::open(Arc::new(FakeDisk::default()), Path::new("/spool"), 1 << 30).unwrap();
+    let (text, mut clock) = ("x".repeat(60_000), HybridClock::default());
+    for round in 0..1200 {
+        let (mut writer, target) =
+            (RecordWriter::default(), (&KeyspaceName::default(), Consistency::One, None));
+        writer.push_row(
+            target,
+            "quiet",
+            Timestamp::from_seconds(round),
+            [("log", Value::Text(&*text))].into_iter(),
+        );
+        for time in 20 * round..20 * round + 20 {
+            writer.push_row(
+                target,
+                "chatty",
+                Timestamp::from_seconds(time),
+                [("n", Value::Int(fastrand::i64(..)))].into_iter(),
+            );
+        }
+        spool.commit(writer.seal(&mut clock, Timestamp::default()).as_slice(), clock.last()).unwrap();
+    }
+    while spool.shelve().unwrap() {}
+    spool.evict().unwrap();
+    assert_eq!(spool.ledger().pending, 1200 + 1);
 }

@@ -76,6 +76,8 @@ struct Sent {
     parcel: Option<Parcel>,
     writes: usize,
     readings: usize,
+    /// Whether a new connection would make it no smaller.
+    is_small: bool,
     at: Instant,
     bytes: usize,
 }
@@ -130,12 +132,14 @@ impl<'a> Forwarder<'a> {
         let batch = Batch { id, writes }.encode();
         let bytes = batch.len();
         self.live_lead_bytes = match parcel.as_ref().map(|parcel| &parcel.lane) {
+            None if count == 0 => self.live_lead_bytes,
             None | Some(Lane::Intake) => self.live_lead_bytes + bytes as i64,
             // A share that live readings did not use is not saved up.
             Some(_) => self.live_lead_bytes.max(0) - LIVE_BYTES_A_BACKLOG_BYTE * bytes as i64,
         };
         self.pace.note_sent(bytes, now);
-        self.in_flight.push_back(Sent { id, parcel, writes: count, readings, at: now, bytes });
+        let is_small = readings <= 2 * RECORD_READINGS || self.pace.is_as_at_first();
+        self.in_flight.push_back(Sent { id, parcel, writes: count, readings, is_small, at: now, bytes });
         (self.next_id, self.last_sent) = (id + 1, Some(now));
         Ok(Some(batch))
     }
@@ -166,7 +170,8 @@ impl<'a> Forwarder<'a> {
         self.pace.note_receipt(readings, bytes, now - at);
         let Some(parcel) = parcel else { return Ok(()) };
 
-        self.pace_retries(&parcel, &receipt.outcomes, now);
+        // Under a cap, a pause that passed while nothing could be sent would leave the others nothing.
+        self.pace_retries(&parcel, &receipt.outcomes, now.max(self.pace.paid_at));
         let mut reasons = receipt
             .outcomes
             .iter()
@@ -195,13 +200,8 @@ impl<'a> Forwarder<'a> {
     fn receipt_deadline(&self) -> Option<Instant> {
         let oldest = self.in_flight.front()?;
         let transfer = Duration::from_secs((oldest.bytes / SLOWEST_BYTES_A_SECOND) as u64);
-        let is_smallest = oldest.readings <= 2 * RECORD_READINGS
-            || (oldest.writes == 1 && self.pace.batch_readings() <= RECORD_READINGS);
-        Some(
-            oldest.at.max(self.last_receipt)
-                + RECEIPT_TIMEOUT
-                + if is_smallest { transfer } else { transfer.min(LONGEST_TRANSFER) },
-        )
+        let transfer = if oldest.is_small { transfer } else { transfer.min(LONGEST_TRANSFER) };
+        Some(oldest.at.max(self.last_receipt) + RECEIPT_TIMEOUT + transfer)
     }
 
     fn next_cargo(&mut self, now: Instant) -> io::Result<Option<Cargo>> {
@@ -215,20 +215,16 @@ impl<'a> Forwarder<'a> {
     fn next_readings(&mut self, now: Instant) -> io::Result<Option<Cargo>> {
         let is_behind = self.shelve_if_behind(now)?;
         let (status, most) = (self.spool.status(), self.pace.batch_readings());
-        // A held lane has one parcel in flight at most, so it takes little from the others.
-        for target in status.held.into_keys() {
-            let (pause, lane) = (self.pauses.get(&target), Lane::Held(target));
-            if self.flying(&lane) == 0 && pause.is_none_or(|(until, _)| now >= *until) {
-                // One record is enough to learn whether the cause is gone.
-                let (most, mut reader) = (if pause.is_some() { 1 } else { most }, self.spool.reader(&lane)?);
-                return Ok(Some(Cargo::Parcel(Parcel::read(lane, &mut reader, most)?)));
-            }
-        }
-
+        // A held lane has one parcel in flight at most, so it leaves room for the backlog.
+        let held = status.held.into_keys().find(|target| {
+            self.flying(&Lane::Held(target.clone())).count() == 0
+                && self.pauses.get(target).is_none_or(|(until, _)| now >= *until)
+        });
         let has_room =
             self.in_flight.iter().map(|sent| sent.readings).sum::<usize>() < self.pace.window_readings;
-        let has_backlog = self.backlog.position().seq < status.backlog_end_seq;
-        if !has_backlog {
+        let has_backlog = self.backlog.position().seq < status.backlog_end_seq
+            && self.spool.can_take_back(self.flying(&Lane::Backlog).map(|sent| sent.bytes as u64).sum());
+        if !has_backlog && held.is_none() {
             self.live_lead_bytes = 0;
         }
         if self.live_lead_bytes <= 0 {
@@ -238,15 +234,26 @@ impl<'a> Forwarder<'a> {
                     .pop_front_if(|_| has_room)
                     .map(|(write, readings)| Cargo::Newest(write, readings)));
             }
-            let flying = self.flying(&Lane::Intake);
+            let flying = self.flying(&Lane::Intake).count();
             if !is_behind && self.is_live_due(now) && (flying == 0 || (has_room && flying < BATCHES_A_WINDOW))
             {
                 self.last_live = Some(now);
                 return Ok(Some(Cargo::Parcel(Parcel::read(Lane::Intake, &mut self.live, most)?)));
             }
         }
-        let parcel = (has_backlog && has_room).then(|| Parcel::read(Lane::Backlog, &mut self.backlog, most));
-        Ok(parcel.transpose()?.map(Cargo::Parcel))
+        let most = self.spool.a_file_of(most);
+        let parcel = match held {
+            _ if !has_room => return Ok(None),
+            Some(target) => {
+                // One record is enough to learn whether the cause is gone.
+                let (most, lane) =
+                    (if self.pauses.contains_key(&target) { 1 } else { most }, Lane::Held(target));
+                Parcel::read(lane.clone(), &mut self.spool.reader(&lane)?, most)?
+            }
+            None if has_backlog => Parcel::read(Lane::Backlog, &mut self.backlog, most)?,
+            None => return Ok(None),
+        };
+        Ok(Some(Cargo::Parcel(parcel)))
     }
 
     fn is_live_due(&self, now: Instant) -> bool {
@@ -265,7 +272,7 @@ impl<'a> Forwarder<'a> {
         });
         if self.live_lag() <= most_lag || now < self.shelve_at {
             return Ok(false);
-        } else if self.flying(&Lane::Intake) > 0 {
+        } else if self.flying(&Lane::Intake).count() > 0 {
             return Ok(true);
         }
         let end = self.spool.intake().end();
@@ -283,11 +290,10 @@ impl<'a> Forwarder<'a> {
         self.spool.intake().end().seq.saturating_sub(self.live.position().seq)
     }
 
-    fn flying(&self, lane: &Lane) -> usize {
+    fn flying(&self, lane: &Lane) -> impl Iterator<Item = &Sent> {
         self.in_flight
             .iter()
-            .filter(|sent| sent.parcel.as_ref().is_some_and(|parcel| parcel.lane == *lane))
-            .count()
+            .filter(move |sent| sent.parcel.as_ref().is_some_and(|parcel| parcel.lane == *lane))
     }
 
     fn pace_retries(&mut self, parcel: &Parcel, outcomes: &[Outcome], now: Instant) {

@@ -193,7 +193,9 @@ fn newest_waiting(Shared { spool, local, config, .. }: &Shared) -> anyhow::Resul
     let Some(since) = spool.waiting_since(is_unsent)?.filter(|_| unsent > BACKLOG_FROM_READINGS) else {
         return Ok(Vec::new());
     };
-    let blocks = local.lock().latest_since(&config.keyspace, Stamp(since), NEWEST_READINGS)?;
+    // What an eviction has spared lies behind newer readings.
+    let since = if spool.ledger().evicted > 0 { Stamp::default() } else { Stamp(since) };
+    let blocks = local.lock().latest_since(&config.keyspace, since, NEWEST_READINGS)?;
     let write = |(block, readings)| {
         (Write { keyspace: config.keyspace.clone(), level: Consistency::One, block }, readings)
     };

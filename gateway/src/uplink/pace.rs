@@ -36,6 +36,10 @@ impl Pace {
         self.window_readings / BATCHES_A_WINDOW
     }
 
+    pub(super) fn is_as_at_first(&self) -> bool {
+        self.window_readings <= FIRST_WINDOW_READINGS
+    }
+
     pub(super) fn note_sent(&mut self, bytes: usize, now: Instant) {
         self.paid_at = self.paid_at.max(now) + self.cost_of(bytes);
     }

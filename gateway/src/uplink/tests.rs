@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use longhaul_codec::Block;
-use longhaul_codec::uplink::Outcome;
+use longhaul_codec::uplink::{Outcome, Verdict};
 use longhaul_core::{HybridClock, KeyspaceName, Timestamp, Value};
 use longhaul_log::FakeDisk;
 
@@ -24,6 +24,8 @@ struct Site {
     /// When each reading was published. Its time is its index.
     published: Vec<Instant>,
     stored: BTreeSet<i64>,
+    /// The node meets only `ONE`.
+    level: Consistency,
     now: Instant,
 }
 
@@ -44,6 +46,7 @@ impl Site {
             random: fastrand::Rng::with_seed(1),
             published: Vec::new(),
             stored: BTreeSet::new(),
+            level: Consistency::One,
             now: Instant::now(),
         };
         (0..readings / 1000).for_each(|_| site.publish(1000));
@@ -57,7 +60,7 @@ impl Site {
             let (time, value) =
                 (Timestamp::from_micros(self.published.len() as i64), Value::Int(self.random.i64(..)));
             writer.push_row(
-                (&KeyspaceName::default(), Consistency::One, None),
+                (&KeyspaceName::default(), self.level, None),
                 "d",
                 time,
                 [("n", value)].into_iter(),
@@ -86,7 +89,8 @@ impl Site {
             while let Some((_, Batch { id, writes })) =
                 on_link.pop_front_if(|(answered, _)| *answered <= self.now)
             {
-                for write in &writes {
+                let is_met = |write: &Write| write.level == Consistency::One;
+                for write in writes.iter().filter(|write| is_met(write)) {
                     for number in Block::decode(write.block.clone())
                         .unwrap()
                         .readings()
@@ -100,8 +104,11 @@ impl Site {
                         }
                     }
                 }
+                let outcome = |write| {
+                    if is_met(write) { Outcome::default() } else { Outcome::refused(Verdict::Retry, "no") }
+                };
                 let (stamp, time, outcomes) =
-                    (Stamp::default(), Timestamp::default(), vec![Outcome::default(); writes.len()]);
+                    (Stamp::default(), Timestamp::default(), writes.iter().map(outcome).collect());
                 forwarder
                     .handle_receipt(
                         &Receipt { id, stamp, time, is_degraded: false, outcomes },
@@ -175,4 +182,24 @@ fn a_cap_on_bytes_is_kept_and_used() {
         (57 * cap..62 * cap).contains(&seen.bytes) && seen.longest_delay < Duration::from_secs(3),
         "{seen:?}"
     );
+}
+
+#[test]
+fn l6_a_level_that_is_refused_does_not_use_up_a_cap() {
+    let mut site = Site::with_backlog(0);
+    site.level = Consistency::All;
+    site.publish(5000);
+    site.level = Consistency::One;
+    site.connect(Settings { max_bytes_a_second: NonZeroU64::new(2000), ..lingering() }, 10_000_000, 50, 200);
+    assert!(site.stored.len() > 8000, "{} of 10,000", site.stored.len());
+}
+
+#[test]
+fn the_newest_values_are_the_first_readings_of_a_connection() {
+    let site = Site::with_backlog(20_000);
+    let mut forwarder = Forwarder::new(&site.spool, lingering(), site.now).unwrap();
+    let newest = Write { keyspace: KeyspaceName::default(), level: Consistency::One, block: vec![7].into() };
+    forwarder.send_first([(newest.clone(), 1)]);
+    let mut next = || Batch::decode(&forwarder.poll_batch(site.now).unwrap().unwrap()).unwrap().writes;
+    assert_eq!((next(), next()), (vec![], vec![newest]));
 }

@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use longhaul_core::Timestamp;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -67,4 +68,9 @@ pub fn vital<T>(work: impl FnOnce() -> T) -> T {
 
 pub fn now() -> Timestamp {
     Timestamp::from_micros(jiff::Timestamp::now().as_microsecond())
+}
+
+/// One for each core. More threads that compute would be no quicker, and each keeps memory of its own.
+pub fn turns_to_compute() -> Semaphore {
+    Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from))
 }

@@ -6,7 +6,7 @@ pub mod enrol;
 mod intake;
 mod member;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use longhaul_backend::{Backend, Error};
@@ -118,6 +118,8 @@ async fn compute<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Sen
     if bytes <= INLINE_BYTES {
         return work();
     }
+    static TURNS: LazyLock<Semaphore> = LazyLock::new(longhaul_daemon::turns_to_compute);
+    let _turn = TURNS.acquire().await;
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,
         Err(error) => std::panic::resume_unwind(Box::new(error)),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use longhaul_backend::Error;
 use longhaul_daemon::vital;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -22,6 +22,7 @@ pub(crate) struct Tasks {
     host: Arc<dyn Host>,
     tracker: TaskTracker,
     stop: CancellationToken,
+    turns: Arc<Semaphore>,
     /// By task, while that task keeps failing.
     problems: Arc<Mutex<BTreeMap<&'static str, String>>>,
 }
@@ -37,7 +38,13 @@ type Queued<T> = (T, oneshot::Sender<Result<(), Error>>);
 
 impl Tasks {
     pub(crate) fn new(host: Arc<dyn Host>) -> Self {
-        Self { host, tracker: TaskTracker::new(), stop: CancellationToken::new(), problems: Arc::default() }
+        Self {
+            host,
+            tracker: TaskTracker::new(),
+            stop: CancellationToken::new(),
+            turns: longhaul_daemon::turns_to_compute().into(),
+            problems: Arc::default(),
+        }
     }
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -69,7 +76,11 @@ impl Tasks {
         bytes: usize,
         job: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        if bytes <= INLINE_BYTES { job().map_err(storage_error) } else { self.on_disk(job).await }
+        if bytes <= INLINE_BYTES {
+            return job().map_err(storage_error);
+        }
+        let _turn = self.turns.acquire().await;
+        self.on_disk(job).await
     }
 
     /// Logs a failure once, and shows it in status until the task succeeds.

@@ -32,7 +32,8 @@ const BUGS: [[&str; 4]; 3] = [
 pub(crate) fn run() -> Result<()> {
     let (copy, root) = (crate::target_dir()?.join("planted"), crate::root());
     fs::create_dir_all(&copy)?;
-    let sources = ["Cargo.toml", "Cargo.lock", "crates", "gateway", "tests"].map(|name| root.join(name));
+    let sources =
+        ["Cargo.toml", "Cargo.lock", "crates", "firmware", "gateway", "tests"].map(|name| root.join(name));
     crate::output_of(Command::new("cp").arg("-R").args(sources).arg(&copy))?;
     for [name, file, sound, planted] in BUGS {
         let source = fs::read_to_string(root.join(file))?;

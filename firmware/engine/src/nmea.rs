@@ -5,7 +5,7 @@
 //! $ttGGA,time,ddmm.mmmm,N or S,dddmm.mmmm,E or W,quality,...*XOR
 //! ```
 //!
-//! It uses integers alone. The parsers on offer read floats, which takes half of a small chip's flash.
+//! It uses integers alone. The crates nmea0183 and nmea take 33 and 50 KB of flash, where an image has 48.
 
 /// A millionth of a degree is 11 cm.
 pub(crate) const DECIMALS: u8 = 6;

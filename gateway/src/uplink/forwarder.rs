@@ -4,17 +4,18 @@
 //! The newest values go first, then live readings, and the backlog takes what they leave of the link, a
 //! fifth at least. Live readings that fall behind join the backlog.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
-use longhaul_codec::uplink::{Batch, Outcome, Receipt, Verdict, Write};
+use longhaul_codec::uplink::{Batch, Receipt, Verdict, Write};
 use longhaul_core::Timestamp;
 use longhaul_log::Reader;
 
 use super::pace::{BATCHES_A_WINDOW, Pace};
-use crate::spool::{Lane, Parcel, RECORD_READINGS, Spool, Target};
+use super::pauses::Pauses;
+use crate::spool::{Lane, Parcel, RECORD_READINGS, Spool};
 
 const MOST_IN_FLIGHT: usize = 2 * BATCHES_A_WINDOW;
 const LIVE_BYTES_A_BACKLOG_BYTE: i64 = 4;
@@ -28,7 +29,6 @@ const RECEIPT_TIMEOUT: Duration = Duration::from_secs(15);
 const SLOWEST_BYTES_A_SECOND: usize = 2048;
 /// A batch that could have been smaller gets no more than this for it. The next connection starts small.
 const LONGEST_TRANSFER: Duration = Duration::from_secs(10);
-const RETRY_PAUSE: std::ops::RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(15);
 /// An operator may put readings into a held lane at any time.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -66,8 +66,7 @@ pub(crate) struct Forwarder<'a> {
     last_receipt: Instant,
     /// After the spool had no room to shelve, when to try again.
     shelve_at: Instant,
-    /// For each target that was last refused: when to try again, and how long that pause is.
-    pauses: BTreeMap<Target, (Instant, Duration)>,
+    pauses: Pauses,
 }
 
 struct Sent {
@@ -104,7 +103,7 @@ impl<'a> Forwarder<'a> {
             last_live: None,
             last_receipt: now,
             shelve_at: now,
-            pauses: BTreeMap::new(),
+            pauses: Pauses::default(),
         })
     }
 
@@ -147,8 +146,8 @@ impl<'a> Forwarder<'a> {
     /// When to poll again, unless a commit or a receipt comes first.
     pub(crate) fn next_poll(&self, now: Instant) -> Instant {
         let lingered = self.last_live.map(|sent| sent + self.linger);
-        let pause_ends = self.pauses.values().map(|(until, _)| *until);
-        pause_ends
+        self.pauses
+            .ends()
             .chain(lingered)
             .chain([self.pace.paid_at])
             .filter(|&time| time > now)
@@ -171,7 +170,7 @@ impl<'a> Forwarder<'a> {
         let Some(parcel) = parcel else { return Ok(()) };
 
         // Under a cap, a pause that passed while nothing could be sent would leave the others nothing.
-        self.pace_retries(&parcel, &receipt.outcomes, now.max(self.pace.paid_at));
+        self.pauses.note_receipt(&parcel, &receipt.outcomes, now.max(self.pace.paid_at));
         let mut reasons = receipt
             .outcomes
             .iter()
@@ -218,7 +217,7 @@ impl<'a> Forwarder<'a> {
         // A held lane has one parcel in flight at most, so it leaves room for the backlog.
         let held = status.held.into_keys().find(|target| {
             self.flying(&Lane::Held(target.clone())).count() == 0
-                && self.pauses.get(target).is_none_or(|(until, _)| now >= *until)
+                && self.pauses.end_of(target).is_none_or(|until| now >= until)
         });
         let has_room =
             self.in_flight.iter().map(|sent| sent.readings).sum::<usize>() < self.pace.window_readings;
@@ -247,7 +246,7 @@ impl<'a> Forwarder<'a> {
             Some(target) => {
                 // One record is enough to learn whether the cause is gone.
                 let (most, lane) =
-                    (if self.pauses.contains_key(&target) { 1 } else { most }, Lane::Held(target));
+                    (if self.pauses.end_of(&target).is_some() { 1 } else { most }, Lane::Held(target));
                 Parcel::read(lane.clone(), &mut self.spool.reader(&lane)?, most)?
             }
             None if has_backlog => Parcel::read(Lane::Backlog, &mut self.backlog, most)?,
@@ -295,38 +294,4 @@ impl<'a> Forwarder<'a> {
             .iter()
             .filter(move |sent| sent.parcel.as_ref().is_some_and(|parcel| parcel.lane == *lane))
     }
-
-    fn pace_retries(&mut self, parcel: &Parcel, outcomes: &[Outcome], now: Instant) {
-        let first_pause = (now + *RETRY_PAUSE.start(), *RETRY_PAUSE.start());
-        match &parcel.lane {
-            Lane::Held(target) if outcomes.iter().any(is_retried) => {
-                let (until, pause) = self.pauses.entry(target.clone()).or_insert(first_pause);
-                let got_nowhere = outcomes.iter().all(|outcome| outcome.whole_refusal().is_some());
-                *pause = if got_nowhere { (*pause * 2).min(*RETRY_PAUSE.end()) } else { first_pause.1 };
-                *until = now + *pause;
-            }
-            Lane::Held(target) => drop(self.pauses.remove(target)),
-            _ => {
-                for (part, outcome) in parcel.parts.iter().zip(outcomes) {
-                    let Some(refusal) =
-                        outcome.refusals.iter().find(|refusal| refusal.verdict == Verdict::Retry)
-                    else {
-                        continue;
-                    };
-                    self.pauses.entry(Target::of(&part.write)).or_insert_with(|| {
-                        tracing::warn!(
-                            "readings at {} wait in the spool: {}",
-                            part.write.level,
-                            refusal.reason
-                        );
-                        first_pause
-                    });
-                }
-            }
-        }
-    }
-}
-
-fn is_retried(outcome: &Outcome) -> bool {
-    outcome.refusals.iter().any(|refusal| refusal.verdict == Verdict::Retry)
 }

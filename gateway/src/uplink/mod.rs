@@ -4,6 +4,7 @@
 pub(crate) mod forwarder;
 mod link;
 mod pace;
+mod pauses;
 #[cfg(test)]
 mod tests;
 

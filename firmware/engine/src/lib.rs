@@ -19,8 +19,9 @@ use nmea::{Position, Sentence, Sentences};
 pub use obd::Addressing;
 use obd::{Answer, Parameter};
 
-/// ISO 15765-4 gives a control unit 50 ms to answer.
-const ANSWER_TIME: Duration = Duration::from_millis(100);
+/// ISO 15765-4 gives a control unit 50 ms to answer. Pauses are counted, and not time, since a flash erase or
+/// a handshake may hold up the executor for longer than that.
+const MOST_PAUSES: u32 = 100;
 const POLL_PAUSE: Duration = Duration::from_millis(1);
 const FAILURE_PAUSE: Duration = Duration::from_millis(100);
 /// An older position is not where the truck is now.
@@ -43,9 +44,9 @@ impl<C: Can, G: Read> Engine<C, G> {
 
     /// `None` if the ignition is off, or the vehicle lacks this parameter.
     async fn ask(&mut self, parameter: Parameter) -> Option<i64> {
-        let (mut request, deadline) =
-            (C::Frame::new(self.addressing.request_id(), &parameter.request()), Instant::now() + ANSWER_TIME);
-        while Instant::now() < deadline {
+        let (mut request, mut pauses) =
+            (C::Frame::new(self.addressing.request_id(), &parameter.request()), 0);
+        while pauses < MOST_PAUSES {
             match self.can.receive() {
                 // What came before the request answers an earlier one.
                 Ok(_) if request.is_some() => {}
@@ -57,6 +58,7 @@ impl<C: Can, G: Read> Engine<C, G> {
                 Err(nb::Error::WouldBlock) => {
                     request.take_if(|frame| self.can.transmit(frame).is_ok());
                     Timer::after(POLL_PAUSE).await;
+                    pauses += 1;
                 }
                 Err(nb::Error::Other(_)) => {
                     self.count_garbled();

@@ -62,6 +62,10 @@ pub(super) fn run(cluster: &Cluster, files: &DeviceFiles, image: &Image) -> Resu
     chip.wait_for("connected")?;
     let owed = chip.samples.len();
     arrives(&mut chip)?;
+    let flagged = format!("/v1/latest?device={}&metric=longhaul.untimed", image.name);
+    chip.read_until("the boot with no time is reported", |_, _| {
+        cluster.node.values(&flagged)[0].as_u64() >= Some(30)
+    })?;
     link.cut();
     chip.wait_for("disconnected")?;
 
@@ -139,8 +143,6 @@ fn compare(
         }
     }
     ensure!(untimed.next().is_none() && booted_at.len() == 3, "the node has other boots than the device had");
-    let flagged = cluster.node.values(&format!("/v1/latest?device={}&metric=longhaul.untimed", image.name));
-    ensure!(flagged[0].as_u64() >= Some(30), "the boot with no time is not reported: {flagged}");
     Ok(counts)
 }
 

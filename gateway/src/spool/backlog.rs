@@ -23,7 +23,7 @@ impl Spool {
 
     /// Moves the intake's oldest readings to the backlog. False if there are none, or no room until a trim.
     pub(crate) fn shelve(&self) -> io::Result<bool> {
-        self.shelve_within((self.intake_bytes() + self.segment_bytes()).saturating_sub(self.bytes()))
+        self.shelve_within(self.move_limit_bytes().saturating_sub(self.bytes()))
     }
 
     pub(super) fn shelve_within(&self, room_bytes: u64) -> io::Result<bool> {
@@ -42,7 +42,7 @@ impl Spool {
     /// Whether the quota has room, should the node refuse all that is in flight and one parcel more. If a
     /// trim would free nothing, one parcel may go all the same.
     pub(crate) fn can_take_back(&self, flying_bytes: u64) -> bool {
-        self.bytes() + flying_bytes <= self.intake_bytes() + self.segment_bytes()
+        self.bytes() + flying_bytes <= self.move_limit_bytes()
             || (flying_bytes == 0 && !self.is_trim_due(None))
     }
 
@@ -60,5 +60,10 @@ impl Spool {
             oldest = parts.iter().map(|part| part.since).chain(oldest).min();
         }
         Ok(oldest)
+    }
+
+    /// A move between lanes may take one file more than intake may.
+    fn move_limit_bytes(&self) -> u64 {
+        self.intake_bytes() + self.segment_bytes()
     }
 }

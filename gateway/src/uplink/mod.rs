@@ -130,23 +130,26 @@ impl Uplink {
                 link.send(batch).await;
             }
             tokio::select! {
-                            receipt = link.receipt() => {
-                                let receipt = receipt?;
-                                intake.observe(receipt.stamp);
-            if receipt.stamp != Stamp::default() { intake.clock.hear(receipt.time); }
-                                forwarder.handle_receipt(&receipt, Instant::now(), now())?;
-                                intake.wake_stalled();
-                                if receipt.stamp == Stamp::default() && self.nodes.len() > 1 {
-                                    bail!("the node can store nothing now: see its status");
-                                }
-                                is_degraded.set(receipt.is_degraded);
-                                *has_worked = true;
-                            }
-                            // What has no receipt yet is sent again there.
-                            better = &mut better => return Ok(better),
-                            _ = commits.changed() => {}
-                            () = tokio::time::sleep_until(forwarder.next_poll(Instant::now()).into()) => {}
-                        }
+                receipt = link.receipt() => {
+                    let receipt = receipt?;
+                    let can_store = receipt.stamp != Stamp::default();
+                    intake.observe(receipt.stamp);
+                    if can_store {
+                        intake.clock.hear(receipt.time);
+                    }
+                    forwarder.handle_receipt(&receipt, Instant::now(), now())?;
+                    intake.wake_stalled();
+                    if !can_store && self.nodes.len() > 1 {
+                        bail!("the node can store nothing now: see its status");
+                    }
+                    is_degraded.set(receipt.is_degraded);
+                    *has_worked = true;
+                }
+                // What has no receipt yet is sent again there.
+                better = &mut better => return Ok(better),
+                _ = commits.changed() => {}
+                () = tokio::time::sleep_until(forwarder.next_poll(Instant::now()).into()) => {}
+            }
         }
     }
 

@@ -12,13 +12,12 @@ use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use longhaul_codec::Block;
 use longhaul_core::{Consistency, KeyspaceName, MICROS_PER_SECOND};
-use longhaul_daemon::now;
 use longhaul_formats::Rfc3339;
 use longhaul_http::{Params, Problem, bearer, latest_response};
 use serde_json::{Value, json};
 
 use crate::Shared;
-use crate::spool::{Lane, Parcel};
+use crate::spool::Lane;
 
 /// How many rejected parts are listed, and how many devices of each.
 const LISTED_PARTS: usize = 100;
@@ -65,7 +64,7 @@ async fn status(gateway: Gateway) -> Json<Value> {
     let since = on_disk(gateway.clone(), |gateway| Ok(gateway.spool.waiting_since(|_| true)?));
     let since = tokio::time::timeout(STATUS_PATIENCE, since).await.ok().and_then(Result::ok).flatten();
     let (spool, link, health) = (gateway.spool.status(), gateway.uplink.state(), gateway.intake.health());
-    let held = spool.held.into_iter().map(|(target, (readings, reason))| {
+    let held = spool.held().map(|(target, (readings, reason))| {
         json!({"keyspace": target.keyspace, "consistency": target.level, "readings": readings, "reason": reason})
     });
     Json(json!({
@@ -74,14 +73,14 @@ async fn status(gateway: Gateway) -> Json<Value> {
         "uplink": if link.node.is_some() { "connected" } else { "disconnected" },
         "uplink_node": link.node,
         "uplink_error": link.error,
-        "time": gateway.intake.clock.now().map(Rfc3339),
+        "time": gateway.intake.sure_time().map(Rfc3339),
         "readings": spool.ledger,
         "held": held.collect::<Vec<_>>(),
         "messages": {"unreadable": unreadable, "dropped": health.dropped_messages},
         "spool": {
             "bytes": gateway.spool.bytes(),
             "max_bytes": gateway.spool.max_bytes(),
-            "oldest_seconds": since.map(|since| (now().micros() - since.micros()).max(0) / MICROS_PER_SECOND),
+            "oldest_seconds": since.map(|since| (gateway.intake.now().micros() - since.micros()).max(0) / MICROS_PER_SECOND),
             "hours_left": gateway.forecast.lock().hours_left(&gateway.spool, Instant::now()),
             "full": health.is_full,
             "error": health.disk_error,
@@ -99,7 +98,7 @@ async fn latest(gateway: Gateway, uri: Uri) -> Result<Response, Problem> {
     params.optional::<Consistency>("consistency")?;
     let query = params.into_latest_query()?;
     on_disk(gateway, move |gateway| {
-        Ok(latest_response(&gateway.local.lock().latest(&keyspace, &query, now())?))
+        Ok(latest_response(&gateway.local.lock().latest(&keyspace, &query, gateway.intake.now())?))
     })
     .await
 }
@@ -116,7 +115,7 @@ async fn rejected(gateway: Gateway) -> Answer {
     let list = |gateway: &Shared| {
         let (mut reader, mut parts) = (gateway.spool.reader(&Lane::Rejected)?, Vec::new());
         for _ in 0..LISTED_PARTS {
-            for part in Parcel::read(Lane::Rejected, &mut reader, 1)?.parts {
+            for part in gateway.spool.read(Lane::Rejected, &mut reader, 1)?.parts {
                 let readings = Block::decode(part.write.block).map(Block::into_readings).unwrap_or_default();
                 let devices: Vec<_> =
                     readings.devices.iter().take(LISTED_DEVICES).map(|held| &held.device).collect();
@@ -138,7 +137,7 @@ async fn rejected(gateway: Gateway) -> Answer {
 
 async fn release_rejected(gateway: Gateway, discard: bool) -> Answer {
     on_disk(gateway, move |gateway| {
-        Ok(Json(json!({"readings": gateway.spool.release_rejected(discard, now())?})))
+        Ok(Json(json!({"readings": gateway.spool.release_rejected(discard, gateway.intake.now())?})))
     })
     .await
 }

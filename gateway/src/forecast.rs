@@ -26,7 +26,11 @@ impl Forecast {
         if now >= self.counts[1].0 + PERIOD {
             self.counts = [self.counts[1], (now, status.ledger.accepted)];
         }
-        if status.waiting.get(&Lane::Backlog) >= Some(&LEAST_READINGS_TO_JUDGE_BY) {
+        if status
+            .waiting
+            .get(&Lane::Backlog)
+            .is_some_and(|&(readings, _)| readings >= LEAST_READINGS_TO_JUDGE_BY)
+        {
             self.bytes_a_reading = status.backlog_bytes_a_reading;
         }
     }

@@ -9,7 +9,7 @@
 //! forwarding and upkeep.
 
 mod api;
-mod clock;
+mod board;
 mod config;
 mod forecast;
 mod intake;
@@ -32,6 +32,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use board::{Board, RealBoard};
 pub use config::Config;
 use forecast::Forecast;
 use intake::Intake;
@@ -80,11 +81,11 @@ struct Shared {
 impl Gateway {
     /// Must be called inside a tokio runtime.
     pub fn from_args(args: &ConfigArgs) -> anyhow::Result<Self> {
-        Self::open(Arc::new(RealDisk), args.load()?).map_err(|error| args.explain(error))
+        Self::open(Arc::new(RealDisk), Arc::new(RealBoard), args.load()?).map_err(|error| args.explain(error))
     }
 
     /// Opens a gateway whose spool is on `disk`.
-    pub fn open(disk: Arc<dyn Disk>, config: Config) -> anyhow::Result<Self> {
+    pub fn open(disk: Arc<dyn Disk>, board: Arc<dyn Board>, config: Config) -> anyhow::Result<Self> {
         let (mqtt_limits, max_bytes) = (config.mqtt_limits()?, config.spool_bytes()?);
         let uplink = Uplink::new(&config.uplink)?;
         let data_dir = DataDir::lock(&config.data_dir)?;
@@ -94,12 +95,12 @@ impl Gateway {
         let spool = Arc::new(
             Spool::open(disk, &config.data_dir.join("spool"), max_bytes).context("cannot open the spool")?,
         );
-        let mut local = Local::new(config.data_dir.join("state"), spool.intake().clone());
+        let mut local = Local::new(config.data_dir.join("state"), spool.clone());
         let sessions = local.sessions().unwrap_or_else(|error| {
             tracing::warn!("going on without stored MQTT sessions: {error}");
             Vec::new()
         });
-        let intake = Arc::new(Intake::new(spool.clone(), sessions, &config));
+        let intake = Arc::new(Intake::new(spool.clone(), board, sessions, &config));
         let forecast = Mutex::new(Forecast::new(&spool, Instant::now()));
         let shared = Arc::new(Shared { config, spool, intake, local: Mutex::new(local), uplink, forecast });
         Ok(Self { shared, http, mqtt, mqtt_limits, _data_dir: data_dir })

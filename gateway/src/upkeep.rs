@@ -33,6 +33,7 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
         if !(is_tick || (is_hurried && is_trim_due && !spool_trouble.0)) {
             continue;
         }
+        intake.check_clock();
         spool.prune_waiters();
         intake.wake_stalled();
         let sync_every = match (is_trim_due, is_hurried) {

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 
 use longhaul_daemon::ConfigArgs;
-use longhaul_gateway::Gateway;
+use longhaul_gateway::{Gateway, RealBoard};
 use longhaul_log::{FakeDisk, Fault};
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +23,7 @@ impl OnFakeDisk {
         let config =
             ConfigArgs { config: cluster.file.gateways[0].config.clone(), set: vec![] }.load().unwrap();
         let serving = runtime
-            .block_on(async { Gateway::open(Arc::new(disk.clone()), config) })
+            .block_on(async { Gateway::open(Arc::new(disk.clone()), Arc::new(RealBoard), config) })
             .unwrap()
             .run(stop.clone());
         Self { task: Some(runtime.spawn(async { serving.await.is_ok() })), runtime, stop }

@@ -3,15 +3,8 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use longhaul_core::{CLOCK_TOLERANCE_MICROS, MICROS_PER_SECOND, Timestamp};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::Error;
-
-/// Linux's monotonic clock stands still while the machine sleeps, which would look like a jump.
-#[cfg(target_os = "linux")]
-const UPTIME: ClockId = ClockId::Boottime;
-#[cfg(not(target_os = "linux"))]
-const UPTIME: ClockId = ClockId::Monotonic;
 
 pub struct GuardedClock {
     /// Wall time minus uptime, when the node started.
@@ -47,8 +40,7 @@ impl GuardedClock {
 
 /// The wall time, and the uptime in microseconds.
 pub fn system_clocks() -> (Timestamp, i64) {
-    let uptime = clock_gettime(UPTIME);
-    (longhaul_daemon::now(), uptime.tv_sec * MICROS_PER_SECOND + uptime.tv_nsec / 1000)
+    (longhaul_daemon::now(), longhaul_daemon::uptime_micros())
 }
 
 #[cfg(test)]

@@ -11,5 +11,5 @@ pub use address::split_addresses;
 pub use config::{ConfigArgs, ConfigError};
 pub use data_dir::DataDir;
 pub use listener::{Clients, Listener, ListenerConfig, Peer, Stream};
-pub use process::{become_daemon, exit_code, now, spawn_vital, turns_to_compute, vital};
+pub use process::{become_daemon, exit_code, now, spawn_vital, turns_to_compute, uptime_micros, vital};
 pub use size::Size;

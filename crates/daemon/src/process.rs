@@ -1,12 +1,13 @@
-//! The process as a whole: logs, limits, signals, threads and the wall clock.
+//! The process as a whole: logs, limits, signals, threads and clocks.
 
 use std::io::IsTerminal;
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
 use std::thread::JoinHandle;
 
-use longhaul_core::Timestamp;
+use longhaul_core::{MICROS_PER_SECOND, Timestamp};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -68,6 +69,15 @@ pub fn vital<T>(work: impl FnOnce() -> T) -> T {
 
 pub fn now() -> Timestamp {
     Timestamp::from_micros(jiff::Timestamp::now().as_microsecond())
+}
+
+pub fn uptime_micros() -> i64 {
+    // Linux's monotonic clock stands still while the machine sleeps, which would look like a jump.
+    #[cfg(target_os = "linux")]
+    let uptime = clock_gettime(ClockId::Boottime);
+    #[cfg(not(target_os = "linux"))]
+    let uptime = clock_gettime(ClockId::Monotonic);
+    uptime.tv_sec * MICROS_PER_SECOND + uptime.tv_nsec / 1000
 }
 
 /// One for each core. More threads that compute would be no quicker, and each keeps memory of its own.

@@ -9,7 +9,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use longhaul_core::DeviceId;
 use longhaul_core::frame::{FRAME_TOPIC, MAX_TIME_BYTES, TIME_TOPIC, write_time};
-use longhaul_daemon::now;
 use longhaul_formats::{Ack, Message, Row};
 use longhaul_mqtt::{Hello, Publish, QoS, Reason, Reply, Service, Session, Stall, Welcome};
 use tokio::sync::oneshot;
@@ -17,6 +16,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Buffer, Intake};
 use crate::spool::record::Note;
+use crate::spool::timeline::Dating;
 use crate::spool::{Fate, Lane, Target, Waiter};
 
 /// How much of an unreadable message's topic and payload is kept.
@@ -24,7 +24,7 @@ const EXCERPT_BYTES: usize = 1024;
 /// Upper bounds on what the spool's record takes beside names and text.
 const READING_BYTES: usize = 16;
 const TARGET_BYTES: usize = 72;
-const MESSAGE_BYTES: usize = 96;
+const MESSAGE_BYTES: usize = 128;
 
 thread_local! {
     static MESSAGE: RefCell<Message> = RefCell::default();
@@ -149,7 +149,7 @@ impl Session for Device {
         let Some(more) = &mut ticket.more else { return Reply::Accepted };
         if more.asks_time {
             let payload =
-                Bytes::copy_from_slice(write_time(self.intake.clock.now(), &mut [0; MAX_TIME_BYTES]));
+                Bytes::copy_from_slice(write_time(self.intake.sure_time(), &mut [0; MAX_TIME_BYTES]));
             return Reply::Answer { topic: TIME_TOPIC, payload };
         }
         while let Some(row) = more.rows_in_flight.last_mut() {
@@ -177,7 +177,7 @@ impl Session for Device {
             }
             if status.settled_seq >= *before_seq
                 && !status.waiting.contains_key(&Lane::Backlog)
-                && !targets.iter().any(|target| status.held.contains_key(target))
+                && !status.held().any(|(target, _)| targets.contains(target))
             {
                 break;
             }
@@ -282,7 +282,8 @@ impl Device {
             }
             append_rows(intake, buffer, device, message, is_acked.then_some(&mut more.rows_in_flight));
             if let Some((_, reason)) = &problem {
-                buffer.open.push_note(Note::Unreadable { time: now(), topic, reason, payload });
+                let time = buffer.now();
+                buffer.open.push_note(Note::Unreadable { time, topic, reason, payload });
             }
             if let Some((id, digest)) = exchange {
                 buffer.sessions.hold(client, id, digest, intake.spool.ledger().losses(), &mut buffer.open);
@@ -313,13 +314,26 @@ fn append_rows(
     mut in_flight: Option<&mut Vec<oneshot::Receiver<Fate>>>,
 ) {
     for row in message.rows() {
-        let (time, level) =
-            (row.time.unwrap_or_else(|| buffer.arrivals.take(now())), row.options.consistency);
+        let time = row.time.unwrap_or_else(|| {
+            let now = buffer.now();
+            buffer.arrivals.take(now)
+        });
+        let (dating, level) = (
+            buffer.guess.map(|guess| Dating { guess, on_arrival: row.time.is_none() }),
+            row.options.consistency,
+        );
+        dating.inspect(|&dating| buffer.open.push_dating(dating));
         if let Some(in_flight) = in_flight.as_mut().filter(|_| row.options.ack == Ack::Cluster) {
             let ((fate, answer), target) =
                 (oneshot::channel(), Target { keyspace: intake.keyspace.clone(), level });
             let device = device.parse().expect("the name was checked");
-            intake.spool.add_waiter(Waiter { seq: buffer.next_seq, target, device, time, fate });
+            intake.spool.add_waiter(Waiter {
+                seq: buffer.next_seq,
+                source: (target, dating),
+                device,
+                time,
+                fate,
+            });
             in_flight.push(answer);
         }
         let readings = message.readings(row);

@@ -3,6 +3,7 @@
 //! Connections append to one buffer. The commit thread takes all that is in it, syncs it, and announces
 //! that commit's number, while the next buffer fills. A slow disk thus costs latency and not throughput.
 
+mod clock;
 mod device;
 mod sessions;
 
@@ -10,18 +11,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use longhaul_core::{ArrivalClock, HybridClock, KeyspaceName, Stamp};
-use longhaul_daemon::now;
+use longhaul_core::{ArrivalClock, HybridClock, KeyspaceName, Stamp, Timestamp};
 use longhaul_formats::WriteOptions;
 use longhaul_log::{RECORD_OVERHEAD_BYTES, Record};
 use longhaul_mqtt::Stall;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use crate::Config;
-use crate::clock::Clock;
 use crate::spool::Spool;
 use crate::spool::record::RecordWriter;
+use crate::spool::timeline::Guess;
+use crate::{Board, Config};
+use clock::Witnesses;
 use sessions::Sessions;
 pub(crate) use sessions::StoredSession;
 
@@ -34,7 +35,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Intake {
     pub(crate) spool: Arc<Spool>,
-    pub(crate) clock: Clock,
+    pub(crate) board: Arc<dyn Board>,
+    witnesses: Mutex<Witnesses>,
     keyspace: KeyspaceName,
     defaults: WriteOptions,
     buffer: Mutex<Buffer>,
@@ -56,6 +58,13 @@ struct Buffer {
     sealed_bytes: u64,
     stamps: HybridClock,
     arrivals: ArrivalClock,
+    board: Arc<dyn Board>,
+    /// Readings are dated by this plus the uptime.
+    booted_at: Timestamp,
+    /// Set until the time is confirmed.
+    guess: Option<Guess>,
+    /// The same, for the time that devices are told.
+    told_booted_at: Option<Timestamp>,
     sessions: Sessions,
     health: Health,
     is_closed: bool,
@@ -71,8 +80,16 @@ pub(crate) struct Health {
 }
 
 impl Intake {
-    pub(crate) fn new(spool: Arc<Spool>, sessions: Vec<StoredSession>, config: &Config) -> Self {
-        let highest_stamp = spool.highest_stamp();
+    pub(crate) fn new(
+        spool: Arc<Spool>,
+        board: Arc<dyn Board>,
+        sessions: Vec<StoredSession>,
+        config: &Config,
+    ) -> Self {
+        let (highest_stamp, by_wall) = (spool.highest_stamp(), clock::by_wall(&*board));
+        let guess = spool.change_timeline(|timeline| {
+            timeline.begin(board.boot_id(), by_wall, board.uptime_micros(), highest_stamp)
+        });
         let buffer = Buffer {
             open: RecordWriter::default(),
             sealed: Vec::new(),
@@ -81,14 +98,20 @@ impl Intake {
             sealed_bytes: 0,
             stamps: HybridClock::after(highest_stamp),
             arrivals: ArrivalClock::default(),
+            board: board.clone(),
+            booted_at: guess.booted_at,
+            guess: Some(guess),
+            told_booted_at: None,
             sessions: Sessions::restore(sessions, spool.ledger().losses()),
             health: Health::default(),
             is_closed: false,
         };
         let (has_work, synced, progress) = Default::default();
-        let (keyspace, defaults, clock) =
-            (config.keyspace.clone(), config.defaults, Clock::new(config.trust_clock));
-        Self { spool, clock, keyspace, defaults, buffer: Mutex::new(buffer), has_work, synced, progress }
+        let (keyspace, defaults, buffer) = (config.keyspace.clone(), config.defaults, Mutex::new(buffer));
+        let witnesses = Mutex::new(Witnesses { trusts_wall: config.trust_clock, by_cluster: None });
+        let intake = Self { spool, board, witnesses, keyspace, defaults, buffer, has_work, synced, progress };
+        intake.check_clock();
+        intake
     }
 
     pub(crate) fn health(&self) -> Health {
@@ -202,8 +225,13 @@ impl Buffer {
         self.sealed_bytes + self.open.len() as u64
     }
 
+    fn now(&self) -> Timestamp {
+        self.booted_at.plus_micros(self.board.uptime_micros())
+    }
+
     fn seal(&mut self) {
-        if let Some(record) = self.open.seal(&mut self.stamps, now()) {
+        let now = self.now();
+        if let Some(record) = self.open.seal(&mut self.stamps, now) {
             self.sealed_bytes += (record.payload.len() + RECORD_OVERHEAD_BYTES) as u64;
             self.sealed.push(record);
         }

@@ -9,34 +9,35 @@ mod state;
 use std::io;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use longhaul_codec::{Block, Readings};
 use longhaul_core::{KeyspaceName, LatestQuery, Page, Stamp, Timestamp};
-use longhaul_log::{Position, View};
+use longhaul_log::Position;
 
 use crate::intake::StoredSession;
+use crate::spool::Spool;
 use state::{State, Unreadable};
 
 pub(crate) struct Local {
     dir: PathBuf,
-    log: View,
+    spool: Arc<Spool>,
     /// Dropped at an error, which sled never recovers from, and opened again at the next use.
     open: Option<State>,
 }
 
 impl Local {
-    pub(crate) fn new(dir: PathBuf, log: View) -> Self {
-        Self { dir, log, open: None }
+    pub(crate) fn new(dir: PathBuf, spool: Arc<Spool>) -> Self {
+        Self { dir, spool, open: None }
     }
 
     /// Takes in the log up to its present end, unless told to stop. Returns the position from which a
     /// restart would still need the log.
     pub(crate) fn follow(&mut self, should_sync: bool, should_stop: impl Fn() -> bool) -> Result<Position> {
-        let log = self.log.clone();
         self.with(|state| {
-            state.follow(&log, should_stop)?;
+            state.follow(should_stop)?;
             if should_sync {
                 state.sync()?;
             }
@@ -104,7 +105,7 @@ impl Local {
             Some(open) => open,
             None => {
                 let open = || {
-                    guarded(|| State::open(&self.dir, &self.log))
+                    guarded(|| State::open(&self.dir, self.spool.clone()))
                         .inspect_err(|error| self.set_aside_after(error))
                 };
                 open().or_else(|_| open())?

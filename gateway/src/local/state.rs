@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! "p"                                       version (1) | postcard: log position, unreadable messages so far
-//! "l" keyspace 0x00 device 0x00 metric      postcard: cell
+//! "l" keyspace 0x00 device 0x00 metric      postcard: cell, and its dating if that is a guess
 //! "s" client id                             postcard: packet id → digest
 //! "u" number mod 1000 (u64 BE)              postcard: time, topic, reason, payload
 //! ```
@@ -10,15 +10,18 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use longhaul_codec::wire;
+use longhaul_codec::wire::{self, encode};
 use longhaul_core::{Cell, Devices, Held, KeyspaceName, LatestQuery, Page, Timestamp};
-use longhaul_log::{Item, Position, View};
-use serde::{Serialize, de::DeserializeOwned};
+use longhaul_log::{Item, Position};
+use serde::de::DeserializeOwned;
 
 use crate::intake::StoredSession;
-use crate::spool::record::{Note, Unpacker};
+use crate::spool::Spool;
+use crate::spool::record::{Note, Unpacker, may_be_latest};
+use crate::spool::timeline::{Dating, Timeline};
 
 const VERSION: u8 = 1;
 const MAX_UNREADABLE: u64 = 1000;
@@ -34,6 +37,7 @@ pub(crate) type Unreadable = (Timestamp, String, String, Vec<u8>);
 
 pub(super) struct State {
     db: sled::Db,
+    spool: Arc<Spool>,
     file: PathBuf,
     /// How far the log has been read, how far that is in sled, and how far it is on disk.
     followed: Position,
@@ -60,7 +64,8 @@ impl Default for Gathered {
 }
 
 impl State {
-    pub(super) fn open(dir: &Path, log: &View) -> Result<Self> {
+    pub(super) fn open(dir: &Path, spool: Arc<Spool>) -> Result<Self> {
+        let log = spool.intake();
         let db = sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
         let (mut position, mut unreadable) = (Position::default(), 0);
         if let Some(stored) = db.get("p")? {
@@ -80,12 +85,12 @@ impl State {
             position = log.start();
         }
         let (file, synced, gathered) = (dir.join("db"), Position::default(), Gathered::default());
-        Ok(Self { db, file, followed: position, stored, synced, unreadable, gathered })
+        Ok(Self { db, spool, file, followed: position, stored, synced, unreadable, gathered })
     }
 
     /// Takes in the log up to its present end, unless told to stop.
-    pub(super) fn follow(&mut self, log: &View, should_stop: impl Fn() -> bool) -> Result<()> {
-        let (mut reader, end) = (log.read_from(self.followed), log.end());
+    pub(super) fn follow(&mut self, should_stop: impl Fn() -> bool) -> Result<()> {
+        let (mut reader, end) = (self.spool.intake().read_from(self.followed), self.spool.intake().end());
         while self.followed < end && !should_stop() {
             if let Some(Item::Record { payload, .. }) = reader.read()? {
                 let mut notes = Vec::new();
@@ -112,25 +117,35 @@ impl State {
         }
         let Gathered { latest, sessions, unreadable: mut batch, .. } = std::mem::take(&mut self.gathered);
         // These need not be part of the batch: doing them again after a crash changes nothing.
-        for (target, readings) in latest.finish() {
+        let timeline = self.spool.timeline();
+        for ((target, dating), readings) in latest.finish() {
             for device in readings.devices {
                 for series in device.series {
                     let (key, cell) =
                         (latest_key(&target.keyspace, &device.device, &series.metric), &series.cells[0]);
-                    let stored = self.db.get(&key)?.map(|stored| decode::<Cell>(&stored)).transpose()?;
-                    if stored.is_none_or(|stored| (stored.time, stored.stamp) <= (cell.time, cell.stamp)) {
-                        self.db.insert(key, encode(cell))?;
+                    let stored = self
+                        .db
+                        .get(&key)?
+                        .map(|stored| decode_cell(&stored, &timeline))
+                        .transpose()?
+                        .flatten();
+                    let rank = |cell: Option<Cell>| cell.map(|cell| (cell.time, cell.stamp));
+                    if rank(stored) <= rank(as_latest(cell.clone(), dating, &timeline)) {
+                        self.db.insert(
+                            key,
+                            &*dating.map_or_else(|| encode(cell), |dating| encode(&(cell, dating))),
+                        )?;
                     }
                 }
             }
         }
         for (key, held) in sessions {
             match held {
-                Some(held) => batch.insert(key.as_str(), encode(&held)),
+                Some(held) => batch.insert(key.as_str(), &*encode(&held)),
                 None => batch.remove(key.as_str()),
             }
         }
-        batch.insert("p", encode(&(VERSION, self.followed, self.unreadable)));
+        batch.insert("p", &*encode(&(VERSION, self.followed, self.unreadable)));
         self.db.apply_batch(batch)?;
         self.stored = self.followed;
         Ok(())
@@ -196,17 +211,19 @@ impl State {
 
     /// The latest values whose keys begin with `prefix`, and are not before `from`.
     pub(super) fn cells(&self, prefix: String, from: &str) -> impl Iterator<Item = Result<Held>> + use<> {
-        let entries = self.db.range(from.max(&prefix).as_bytes()..);
+        let (entries, timeline) = (self.db.range(from.max(&prefix).as_bytes()..), self.spool.timeline());
+        let held = move |entry: sled::Result<(sled::IVec, sled::IVec)>| {
+            let (key, value) = entry?;
+            let mut names = str::from_utf8(&key)?.split('\0').skip(1);
+            let (device, metric) = names.next().zip(names.next()).context("a key is malformed")?;
+            let (device, metric) = (device.parse()?, metric.parse()?);
+            Ok(decode_cell(&value, &timeline)?.map(|cell| Held { device, metric, cell }))
+        };
         entries
             .take_while(move |entry| {
                 !entry.as_ref().is_ok_and(|(key, _)| !key.starts_with(prefix.as_bytes()))
             })
-            .map(|entry| {
-                let (key, value) = entry?;
-                let mut names = str::from_utf8(&key)?.split('\0').skip(1);
-                let (device, metric) = names.next().zip(names.next()).context("a key is malformed")?;
-                Ok(Held { device: device.parse()?, metric: metric.parse()?, cell: decode(&value)? })
-            })
+            .filter_map(move |entry| held(entry).transpose())
     }
 
     fn gather(&mut self, note: Note<'_>) -> Result<()> {
@@ -221,7 +238,7 @@ impl State {
             Note::Unreadable { time, topic, reason, payload } => {
                 // The keys go round, so the newest replaces the oldest.
                 let key = [&b"u"[..], &(self.unreadable % MAX_UNREADABLE).to_be_bytes()].concat();
-                self.gathered.unreadable.insert(key, encode(&(time, topic, reason, payload)));
+                self.gathered.unreadable.insert(key, &*encode(&(time, topic, reason, payload)));
                 self.unreadable += 1;
             }
         }
@@ -245,10 +262,15 @@ fn latest_key(keyspace: &str, device: &str, metric: &str) -> String {
     ["l", keyspace, "\0", device, "\0", metric].concat()
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    wire::put(&mut bytes, value);
-    bytes
+/// The cell as far as it can be repaired now, unless that shows it unfit to be latest.
+fn as_latest(mut cell: Cell, dating: Option<Dating>, timeline: &Timeline) -> Option<Cell> {
+    timeline.repair(dating).mend(&mut cell);
+    may_be_latest(&cell, dating.is_some_and(|dating| timeline.doubts(dating.guess))).then_some(cell)
+}
+
+fn decode_cell(mut bytes: &[u8], timeline: &Timeline) -> Result<Option<Cell>> {
+    let cell = wire::take(&mut bytes)?;
+    Ok(as_latest(cell, (!bytes.is_empty()).then(|| decode(bytes)).transpose()?, timeline))
 }
 
 fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T> {

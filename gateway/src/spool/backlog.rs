@@ -28,7 +28,13 @@ impl Spool {
 
     pub(super) fn shelve_within(&self, room_bytes: u64) -> io::Result<bool> {
         let most = self.a_file_of(GATHERED_READINGS);
-        let parcel = Parcel::read_in_runs(&mut self.reader(&Lane::Intake)?, most, RECORD_READINGS)?;
+        let parcel = Parcel::read(
+            Lane::Intake,
+            &mut self.reader(&Lane::Intake)?,
+            &self.timeline(),
+            most,
+            RECORD_READINGS,
+        )?;
         let outcomes = vec![Outcome::refused(Verdict::Retry, ""); parcel.parts.len()];
         let may_move = parcel.start < parcel.end && parcel.bytes() as u64 <= room_bytes;
         Ok(may_move && self.settle_into(&parcel, &outcomes, |_| Lane::Backlog, Timestamp::default())?)
@@ -52,7 +58,7 @@ impl Spool {
         for lane in self.status().waiting.into_keys().filter(is_wanted) {
             let mut reader = self.reader(&lane)?;
             let parts = loop {
-                let parcel = Parcel::read(lane.clone(), &mut reader, 1)?;
+                let parcel = self.read(lane.clone(), &mut reader, 1)?;
                 if !parcel.parts.is_empty() || parcel.start == parcel.end {
                     break parcel.parts;
                 }

@@ -12,7 +12,7 @@ use longhaul_core::{Cell, DeviceId, Timestamp};
 use longhaul_log::Record;
 
 use super::backlog::{GATHERED_READINGS, RECORD_READINGS};
-use super::{CHECKPOINTS_BYTES, Lane, Parcel, Part, Spool, Target};
+use super::{CHECKPOINTS_BYTES, Lane, Parcel, Part, Source, Spool};
 
 /// The oldest records of a lane, of about a file's size.
 struct Stretch {
@@ -26,7 +26,7 @@ struct Stretch {
 /// Readings that stay, as they gather and as records.
 #[derive(Default)]
 struct Kept {
-    open: BTreeMap<Target, ReadingsBuilder>,
+    open: BTreeMap<Source, ReadingsBuilder>,
     records: Vec<Record>,
 }
 
@@ -44,7 +44,7 @@ impl Spool {
             .status()
             .waiting
             .into_iter()
-            .max_by_key(|(lane, readings)| (*lane != Lane::Intake, *readings));
+            .max_by_key(|(lane, (readings, _))| (*lane != Lane::Intake, *readings));
         let Some((lane, _)) = largest else { return Ok(()) };
         // Receipts that moved the cursor meanwhile would make the work void, again and again.
         self.lanes.lock().evicting = Some(lane.clone());
@@ -78,7 +78,7 @@ impl Spool {
         let span = Parcel::empty(lane, reader.position());
         let mut stretch = Stretch { span, bytes: 0, since: Timestamp::NEVER, readings: HashMap::default() };
         while (stretch.bytes as u64) < self.segment_bytes() {
-            let parcel = Parcel::read(stretch.span.lane.clone(), &mut reader, 1)?;
+            let parcel = self.read(stretch.span.lane.clone(), &mut reader, 1)?;
             if parcel.start == parcel.end {
                 break;
             }
@@ -101,18 +101,18 @@ impl Spool {
         let [quiet, newest_of_quiet, newest_of_chatty] = &mut kept;
         let (mut reader, mut position) = (self.reader_from(&span.lane, span.start)?, span.start);
         while position < span.end {
-            let parcel = Parcel::read(span.lane.clone(), &mut reader, 1)?;
+            let parcel = self.read(span.lane.clone(), &mut reader, 1)?;
             position = if parcel.start == parcel.end { span.end } else { parcel.end };
             for part in parcel.parts {
-                let (target, mut chatty) = (Target::of(&part.write), decode(&part)?);
+                let (source, mut chatty) = (part.source(), decode(&part)?);
                 let devices = chatty.devices.extract_if(.., |held| {
                     readings.get(&held.device).is_none_or(|&count| count <= allowance)
                 });
                 let spared = Readings { devices: devices.collect() };
                 gathered_bytes += spared.size();
-                newest_of_chatty.open.entry(target.clone()).or_default().keep_newest_of(&chatty);
-                newest_of_quiet.open.entry(target.clone()).or_default().keep_newest_of(&spared);
-                quiet.open.entry(target).or_default().extend(spared);
+                newest_of_chatty.open.entry(source.clone()).or_default().keep_newest_of(&chatty);
+                newest_of_quiet.open.entry(source.clone()).or_default().keep_newest_of(&spared);
+                quiet.open.entry(source).or_default().extend(spared);
             }
             if gathered_bytes >= GATHERED_READINGS * size_of::<Cell>() {
                 quiet.seal(*since);
@@ -128,10 +128,10 @@ impl Spool {
 
 impl Kept {
     fn seal(&mut self, since: Timestamp) {
-        for (target, readings) in std::mem::take(&mut self.open) {
+        for (source, readings) in std::mem::take(&mut self.open) {
             let runs =
                 readings.finish().into_runs(RECORD_READINGS).into_iter().flat_map(Readings::into_pieces);
-            self.records.extend(runs.map(|run| Part::of(target.clone(), run, since).record(since, "")));
+            self.records.extend(runs.map(|run| Part::of(source.clone(), run, since).record(since, "")));
         }
     }
 }

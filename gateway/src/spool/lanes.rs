@@ -10,6 +10,7 @@ use longhaul_core::{Stamp, Timestamp};
 use longhaul_log::{Disk, Item, Log, Position, Record, Tail};
 
 use super::checkpoint::{Checkpoint, CheckpointFiles, Counts, Span};
+use super::timeline::Timeline;
 use super::{Lane, Ledger, Parcel, Status, Target, record};
 
 pub(super) struct Lanes {
@@ -21,6 +22,7 @@ pub(super) struct Lanes {
     pub(super) evicting: Option<Lane>,
     counts: Counts,
     pub(super) highest_stamp: Stamp,
+    pub(super) timeline: Arc<Timeline>,
     files: CheckpointFiles,
     /// What both copies hold.
     saved: Option<Checkpoint>,
@@ -59,7 +61,7 @@ impl Lanes {
         disk.create_dir(dir)?;
         let (files, found) = CheckpointFiles::open(&*disk, dir)?;
         let is_known = found.is_some();
-        let Checkpoint { lanes: mut spans, counts, mut highest_stamp } = found.unwrap_or_default();
+        let Checkpoint { lanes: mut spans, counts, mut highest_stamp, timeline } = found.unwrap_or_default();
         for lane in disk.list(dir)?.iter().filter_map(|name| Lane::held_in(name)).chain([
             Lane::Intake,
             Lane::Rejected,
@@ -92,6 +94,7 @@ impl Lanes {
             evicting: None,
             counts,
             highest_stamp,
+            timeline: Arc::new(timeline),
             files,
             saved: None,
         };
@@ -122,6 +125,7 @@ impl Lanes {
     pub(super) fn status(&self) -> Status {
         let Counts { forwarded, expired, damaged, discarded, doubled, evicted } = self.counts;
         let mut status = Status {
+            timeline: self.timeline.clone(),
             ledger: Ledger { forwarded, expired, evicted, damaged, rejected: discarded, ..Ledger::default() },
             ..Status::default()
         };
@@ -132,9 +136,6 @@ impl Lanes {
                     (status.ledger.accepted, status.settled_seq) =
                         (queue.cursor.seq + count + doubled, queue.cursor.seq)
                 }
-                Lane::Held(target) if count > 0 => {
-                    drop(status.held.insert(target.clone(), (count, queue.last_refusal.clone())))
-                }
                 Lane::Backlog => {
                     let log = queue.log.view();
                     status.backlog_end_seq = log.end().seq;
@@ -144,7 +145,7 @@ impl Lanes {
                 Lane::Held(_) | Lane::Rejected => {}
             }
             if count > 0 && *lane != Lane::Rejected {
-                status.waiting.insert(lane.clone(), count);
+                status.waiting.insert(lane.clone(), (count, queue.last_refusal.clone()));
                 status.shelved_bytes += if *lane == Lane::Intake { 0 } else { queue.log.view().bytes() };
             }
             *if *lane == Lane::Rejected {
@@ -164,6 +165,7 @@ impl Lanes {
             lanes: self.queues.iter().map(span).collect(),
             counts: self.counts,
             highest_stamp: self.highest_stamp,
+            timeline: Timeline::clone(&self.timeline),
         };
         if self.saved.as_ref() != Some(&checkpoint) {
             self.saved = None;
@@ -264,7 +266,8 @@ impl Lanes {
         if cursor.seq >= end.seq {
             return Ok(None);
         }
-        let parcel = Parcel::read(Lane::Rejected, &mut log.view().read_from(*cursor), 1)?;
+        let mut reader = log.view().read_from(*cursor);
+        let parcel = Parcel::read(Lane::Rejected, &mut reader, &self.timeline, 1, usize::MAX)?;
         if discard {
             // An operator has asked for this.
             self.counts.discarded += parcel.count();

@@ -18,6 +18,7 @@ mod eviction;
 mod lanes;
 mod parcel;
 pub(crate) mod record;
+pub(crate) mod timeline;
 mod waiters;
 
 #[cfg(test)]
@@ -38,6 +39,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use backlog::RECORD_READINGS;
 use lanes::{Lanes, Queue};
 pub(crate) use parcel::{Parcel, Part};
+use timeline::{Dating, Timeline};
 use waiters::Waiters;
 pub(crate) use waiters::{Fate, Waiter};
 
@@ -52,6 +54,9 @@ pub(crate) struct Target {
     pub(crate) keyspace: KeyspaceName,
     pub(crate) level: Consistency,
 }
+
+/// What readings have in common if they share a block.
+pub(crate) type Source = (Target, Option<Dating>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Lane {
@@ -77,16 +82,15 @@ pub(crate) struct Ledger {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Status {
     pub(crate) ledger: Ledger,
-    /// The readings that wait for a retry, and the cluster's last reason.
-    pub(crate) held: BTreeMap<Target, (u64, Option<String>)>,
     /// All of the intake lane before this is settled.
     pub(crate) settled_seq: u64,
-    /// The readings of each lane that has some to send.
-    pub(crate) waiting: BTreeMap<Lane, u64>,
+    /// The readings of each lane that has some to send, and the cluster's last reason to refuse them.
+    pub(crate) waiting: BTreeMap<Lane, (u64, Option<String>)>,
     /// What those lanes take, but for the intake.
     pub(crate) shelved_bytes: u64,
     pub(crate) backlog_end_seq: u64,
     pub(crate) backlog_bytes_a_reading: f64,
+    timeline: Arc<Timeline>,
 }
 
 pub(crate) struct Spool {
@@ -103,6 +107,15 @@ impl Ledger {
     /// Readings that left the intake and did not reach the cluster.
     pub(crate) fn losses(&self) -> u64 {
         self.rejected + self.damaged + self.evicted
+    }
+}
+
+impl Status {
+    /// The targets whose readings wait for a retry.
+    pub(crate) fn held(&self) -> impl Iterator<Item = (&Target, &(u64, Option<String>))> {
+        self.waiting.iter().filter_map(|(lane, waiting)| {
+            if let Lane::Held(target) = lane { Some((target, waiting)) } else { None }
+        })
     }
 }
 
@@ -151,6 +164,22 @@ impl Spool {
         self.lanes.lock().highest_stamp
     }
 
+    pub(crate) fn timeline(&self) -> Arc<Timeline> {
+        self.status.lock().timeline.clone()
+    }
+
+    /// The change is on disk before any reader goes by it. A disk that takes no write must still drain,
+    /// although a resend after a restart may then be dated a little differently.
+    pub(crate) fn change_timeline<T>(&self, change: impl FnOnce(&mut Timeline) -> T) -> T {
+        self.change(|lanes| {
+            let result = change(Arc::make_mut(&mut lanes.timeline));
+            if let Err(error) = lanes.save() {
+                tracing::warn!("cannot write the time to the spool's checkpoint: {error}");
+            }
+            result
+        })
+    }
+
     /// Appends to the intake lane and syncs. After an error, call it again with the same records.
     pub(crate) fn commit(&self, records: &[Record], highest_stamp: Stamp) -> io::Result<()> {
         self.change(|lanes| {
@@ -182,6 +211,11 @@ impl Spool {
 
     pub(crate) fn reader(&self, lane: &Lane) -> io::Result<Reader> {
         self.reader_from(lane, self.cursor(lane))
+    }
+
+    /// Reads whole records until it has about `most` readings, or the lane ends.
+    pub(crate) fn read(&self, lane: Lane, reader: &mut Reader, most: usize) -> io::Result<Parcel> {
+        Parcel::read(lane, reader, &self.timeline(), most, usize::MAX)
     }
 
     /// Applies a receipt to the lane's oldest unsettled parcel. False if it is that no longer, since its

@@ -1,7 +1,7 @@
 //! A stretch of one lane, read for sending, and the records that refused parts of it become.
 //!
 //! ```text
-//! record of any lane but the intake   version (1) | postcard: keyspace, level, block, time, reason
+//! record of any lane but the intake   version (1) | postcard: keyspace, level, block, time, reason, and its dating if that is a guess
 //! ```
 
 use std::io;
@@ -9,12 +9,13 @@ use std::ops::Range;
 
 use longhaul_codec::uplink::{MAX_BATCH_WRITES, Outcome, Verdict, Write};
 use longhaul_codec::{Block, Readings, ReadingsBuilder, wire};
-use longhaul_core::{DeviceId, Timestamp};
+use longhaul_core::{DeviceId, Stamp, Timestamp};
 use longhaul_log::{Item, Position, Reader, Record};
 use serde::{Deserialize, Serialize};
 
 use super::record::{Unpacker, take_stamps};
-use super::{Lane, Target};
+use super::timeline::{Dating, Repair, Timeline};
+use super::{Lane, Source, Target};
 
 const VERSION: u8 = 1;
 /// A parcel's limit in bytes, for each reading of its limit. Only text comes near it.
@@ -40,6 +41,10 @@ pub(crate) struct Part {
     pub(crate) since: Timestamp,
     /// Why it was last refused, if it was.
     pub(crate) reason: String,
+    /// As it lay in the lane.
+    pub(super) dating: Option<Dating>,
+    /// What has been done to it since. `None` while the gateway guesses.
+    pub(super) repair: Option<Repair>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,23 +59,22 @@ impl Parcel {
         Self { lane, parts: Vec::new(), start: at, end: at, lost: Vec::new() }
     }
 
-    /// Reads whole records until it has about `most` readings, or the lane ends.
-    pub(crate) fn read(lane: Lane, reader: &mut Reader, most: usize) -> io::Result<Self> {
-        Self::gather(lane, reader, most, usize::MAX)
-    }
-
-    /// Reads the intake, into parts of about `run_readings`.
-    pub(super) fn read_in_runs(reader: &mut Reader, most: usize, run_readings: usize) -> io::Result<Self> {
-        Self::gather(Lane::Intake, reader, most, run_readings)
-    }
-
-    fn gather(lane: Lane, reader: &mut Reader, most: usize, run_readings: usize) -> io::Result<Self> {
+    /// Reads whole records until it has about `most` readings, or the lane ends. The intake's are cut into
+    /// parts of about `run_readings`.
+    pub(super) fn read(
+        lane: Lane,
+        reader: &mut Reader,
+        timeline: &Timeline,
+        most: usize,
+        run_readings: usize,
+    ) -> io::Result<Self> {
+        let repair_of = |dating| (!timeline.is_guessing()).then(|| timeline.repair(dating));
         let (from, mut unpacker, mut since) = (reader.position(), Unpacker::default(), Timestamp::NEVER);
         let start = from.seq;
         let (mut parts, mut lost, mut seq, mut bytes) = (Vec::new(), Vec::new(), start, 0);
         while seq - start < most as u64
             && bytes < most * BYTES_A_READING
-            && parts.len() + unpacker.targets() < MAX_BATCH_WRITES / 2
+            && parts.len() + unpacker.sources() < MAX_BATCH_WRITES / 2
         {
             match reader.read()? {
                 None => break,
@@ -83,23 +87,33 @@ impl Parcel {
                         unpacker.add(payload, |_| ())?;
                     } else {
                         wire::take_version(&mut payload, VERSION)?;
-                        let (SetAside { write, time, reason }, count) =
+                        let (SetAside { mut write, time, reason }, count) =
                             (wire::take(&mut payload)?, u64::from(count));
-                        parts.push(Part {
-                            write,
-                            count,
-                            seqs: seq..seq + count,
-                            first: None,
-                            since: time,
-                            reason,
-                        });
+                        let dating = (!payload.is_empty()).then(|| wire::take(&mut payload)).transpose()?;
+                        let repair = repair_of(dating);
+                        if let Some(repair) = repair.filter(|repair| *repair != Repair::default()) {
+                            let mut readings = Block::decode(write.block)?.into_readings();
+                            repair.mend_all(&mut readings);
+                            write.block = Block::encode(readings).bytes().clone();
+                        }
+                        let (seqs, since) =
+                            (seq..seq + count, repair.unwrap_or_default().stamp(Stamp(time)).0);
+                        parts.push(Part { write, count, seqs, first: None, since, reason, dating, repair });
                     }
                 }
             }
             seq = reader.position().seq;
         }
-        for (target, readings) in unpacker.finish() {
-            let part = |run| Part { seqs: start..seq, ..Part::of(target.clone(), run, since) };
+        for (source, mut readings) in unpacker.finish() {
+            let repair = repair_of(source.1);
+            repair.inspect(|repair| repair.mend_all(&mut readings));
+            // The record that came first may have had another guess, or none.
+            let since = if source.1.is_none() {
+                since
+            } else {
+                readings.cells().map(|cell| cell.stamp.0).min().unwrap_or(since)
+            };
+            let part = |run| Part { seqs: start..seq, repair, ..Part::of(source.clone(), run, since) };
             parts.extend(readings.into_runs(run_readings).into_iter().map(part));
         }
         Ok(Self { lane, parts, start: from, end: reader.position(), lost })
@@ -115,7 +129,11 @@ impl Parcel {
 }
 
 impl Part {
-    pub(crate) fn of(Target { keyspace, level }: Target, readings: Readings, since: Timestamp) -> Self {
+    pub(crate) fn of(
+        (Target { keyspace, level }, dating): Source,
+        readings: Readings,
+        since: Timestamp,
+    ) -> Self {
         let first = readings.devices.first().map(|held| (held.device.clone(), held.times().first));
         let (count, block) = (readings.count() as u64, Block::encode(readings).bytes().clone());
         Self {
@@ -125,12 +143,20 @@ impl Part {
             first,
             since,
             reason: String::new(),
+            dating,
+            repair: None,
         }
+    }
+
+    /// Of its readings as they are now.
+    pub(super) fn source(&self) -> Source {
+        (Target::of(&self.write), self.dating.filter(|_| self.repair.is_none()))
     }
 
     pub(super) fn record(&self, time: Timestamp, reason: &str) -> Record {
         let mut payload = vec![VERSION];
         wire::put(&mut payload, &SetAside { write: self.write.clone(), time, reason: reason.into() });
+        self.source().1.inspect(|dating| wire::put(&mut payload, dating));
         Record { count: self.count as u32, payload }
     }
 
@@ -155,7 +181,7 @@ impl Part {
         }
         let records = by_verdict.into_iter().filter_map(|(verdict, (builder, reason))| {
             let readings = Some(builder.finish()).filter(|readings| !readings.devices.is_empty())?;
-            Some(record(&Self::of(Target::of(&self.write), readings, self.since), verdict, reason))
+            Some(record(&Self::of(self.source(), readings, self.since), verdict, reason))
         });
         Ok(records.collect())
     }
@@ -176,6 +202,8 @@ mod tests {
             first: None,
             since: Timestamp::from_micros(5),
             reason: String::new(),
+            dating: None,
+            repair: None,
         };
         let records =
             part.refused(&Outcome::refused(Verdict::Retry, "no"), Timestamp::from_micros(5)).unwrap();

@@ -13,12 +13,13 @@ use foldhash::HashMap;
 use longhaul_codec::wire::{put, take, take_version};
 use longhaul_codec::{DecodeError, MetricKey, Readings, ReadingsBuilder};
 use longhaul_core::{
-    Cell, Consistency, HybridClock, KeyspaceName, Stamp, Terms, Text, Timestamp, Ttl, Value,
+    Cell, Consistency, HybridClock, KeyspaceName, Stamp, Terms, Text, TimeRange, Timestamp, Ttl, Value,
 };
 use longhaul_log::Record;
 use serde::{Deserialize, Serialize};
 
-use super::Target;
+use super::timeline::{Dating, Guess};
+use super::{Source, Target};
 
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 17;
@@ -34,6 +35,10 @@ enum Entry<'a> {
     Metric(&'a str),
     Target(&'a str, Consistency, Option<Ttl>),
     Note(#[serde(borrow)] Note<'a>),
+    /// What the record's stamps and times of arrival rest on, if the time was not known.
+    Guess(Guess),
+    /// Under a guess, whether the times from here on are times of arrival.
+    OnArrival(bool),
 }
 
 /// What must be durable together with the readings around it.
@@ -76,6 +81,7 @@ pub(crate) struct RecordWriter {
     metric_numbers: HashMap<Box<str>, u32>,
     /// Messages tend to repeat the metrics of the one before, in order.
     row_start: usize,
+    dating: Option<Dating>,
 }
 
 impl RecordWriter {
@@ -85,6 +91,17 @@ impl RecordWriter {
 
     pub(crate) fn push_note(&mut self, note: Note<'_>) {
         self.put(&Entry::Note(note));
+    }
+
+    /// Marks the rows from here on. A record has one guess for all its rows, or none.
+    pub(crate) fn push_dating(&mut self, dating: Dating) {
+        let before = self.dating.replace(dating);
+        if before.is_none() {
+            self.put(&Entry::Guess(dating.guess));
+        }
+        if before.is_some_and(|before| before.on_arrival) != dating.on_arrival {
+            self.put(&Entry::OnArrival(dating.on_arrival));
+        }
     }
 
     pub(crate) fn push_row<'a>(
@@ -159,10 +176,10 @@ pub(crate) fn take_stamps(payload: &mut &[u8]) -> Result<[Stamp; 2], DecodeError
     Ok(take::<[[u8; 8]; 2]>(payload)?.map(|bytes| Stamp(Timestamp::from_micros(i64::from_le_bytes(bytes)))))
 }
 
-/// Gathers records' readings by target.
+/// Gathers records' readings by source.
 #[derive(Default)]
 pub(crate) struct Unpacker {
-    builders: BTreeMap<Target, ReadingsBuilder>,
+    builders: BTreeMap<Source, ReadingsBuilder>,
     keeps_only_latest: bool,
 }
 
@@ -178,28 +195,34 @@ impl Unpacker {
     ) -> Result<(), DecodeError> {
         const OUT_OF_PLACE: DecodeError = DecodeError::Malformed("a spool entry is out of place");
         let [mut next_stamp, _] = take_stamps(&mut payload)?;
-        let (mut builder, mut stamp, mut terms) =
-            (None::<&mut ReadingsBuilder>, next_stamp, Terms::default());
+        let (mut stamp, mut terms, mut target, mut dating) =
+            (next_stamp, Terms::default(), None, None::<Dating>);
         let (mut time, mut device_name, mut device) = (Timestamp::default(), "", None);
-        // A key holds for one builder, so each is kept with the stamp of the target that it is for.
-        let mut metrics: Vec<(&str, Option<(Stamp, MetricKey)>)> = Vec::new();
+        // A key holds for one builder, so each is kept with the turn of the builder that it is for.
+        let (mut builder, mut turn) = (None::<&mut ReadingsBuilder>, 0);
+        let mut metrics: Vec<(&str, Option<(u32, MetricKey)>)> = Vec::new();
         while !payload.is_empty() {
             match take(&mut payload)? {
                 Entry::Reading(number, value) => {
+                    if builder.is_none() {
+                        builder = Some(
+                            self.builders.entry((target.clone().ok_or(OUT_OF_PLACE)?, dating)).or_default(),
+                        );
+                        (turn, device) = (turn + 1, None);
+                    }
                     let builder = builder.as_deref_mut().ok_or(OUT_OF_PLACE)?;
                     let device = match device {
                         Some(key) => key,
                         None => *device.insert(builder.device(device_name).map_err(|_| OUT_OF_PLACE)?),
                     };
                     let metric = match metrics.get_mut(number as usize).ok_or(OUT_OF_PLACE)? {
-                        (_, Some((valid_for, key))) if *valid_for == stamp => *key,
-                        (name, key) => key.insert((stamp, builder.metric(name).map_err(|_| OUT_OF_PLACE)?)).1,
+                        (_, Some((valid_for, key))) if *valid_for == turn => *key,
+                        (name, key) => key.insert((turn, builder.metric(name).map_err(|_| OUT_OF_PLACE)?)).1,
                     };
                     let cell = Cell { time, stamp, terms, value: value.map_text(|&text| Text::from(text)) };
                     if !self.keeps_only_latest {
                         builder.push(device, metric, cell);
-                    } else if !time.is_far_ahead_of(stamp.0) {
-                        // The stamp is the gateway's clock when the reading came.
+                    } else if may_be_latest(&cell, dating.is_some_and(|dating| !dating.guess.is_plausible)) {
                         builder.keep_newest(device, metric, cell);
                     }
                 }
@@ -207,12 +230,15 @@ impl Unpacker {
                 Entry::Device(name) => (device_name, device) = (name, None),
                 Entry::Metric(name) => metrics.push((name, None)),
                 Entry::Target(keyspace, level, ttl) => {
-                    let keyspace = keyspace.parse().map_err(|_| OUT_OF_PLACE)?;
-                    builder = Some(self.builders.entry(Target { keyspace, level }).or_default());
-                    (stamp, next_stamp, terms, device) =
+                    target = Some(Target { keyspace: keyspace.parse().map_err(|_| OUT_OF_PLACE)?, level });
+                    (stamp, next_stamp, terms, builder) =
                         (next_stamp, next_stamp.next(), Terms::asking(ttl), None);
                 }
                 Entry::Note(note) => on_note(note),
+                Entry::Guess(guess) => (dating, builder) = (Some(Dating { guess, on_arrival: false }), None),
+                Entry::OnArrival(on_arrival) => {
+                    (dating.as_mut().ok_or(OUT_OF_PLACE)?.on_arrival, builder) = (on_arrival, None)
+                }
             }
         }
         Ok(())
@@ -222,12 +248,21 @@ impl Unpacker {
         self.builders.values().map(ReadingsBuilder::series_count).sum()
     }
 
-    pub(crate) fn targets(&self) -> usize {
+    pub(crate) fn sources(&self) -> usize {
         self.builders.len()
     }
 
-    pub(crate) fn finish(self) -> impl Iterator<Item = (Target, Readings)> {
-        self.builders.into_iter().map(|(target, builder)| (target, builder.finish()))
+    pub(crate) fn finish(self) -> impl Iterator<Item = (Source, Readings)> {
+        self.builders.into_iter().map(|(source, builder)| (source, builder.finish()))
+    }
+}
+
+/// A reading dated far ahead of the gateway's clock when it came does not become latest, unless that clock is the suspect.
+pub(crate) fn may_be_latest(cell: &Cell, is_stamp_doubtful: bool) -> bool {
+    if is_stamp_doubtful {
+        TimeRange::DATED.contains(cell.time)
+    } else {
+        !cell.time.is_far_ahead_of(cell.stamp.0)
     }
 }
 
@@ -268,7 +303,7 @@ mod tests {
         let (mut unpacker, mut notes) = (Unpacker::default(), 0);
         unpacker.add(&payload, |note| notes += usize::from(note == NOTE)).unwrap();
         let mut found = Vec::new();
-        for (target, readings) in unpacker.finish() {
+        for ((target, _), readings) in unpacker.finish() {
             found.extend(
                 readings.cells().map(|cell| (target.level, cell.stamp.0.micros(), cell.value.clone())),
             );

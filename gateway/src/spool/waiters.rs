@@ -6,7 +6,7 @@ use longhaul_codec::uplink::{Outcome, Verdict};
 use longhaul_core::{DeviceId, Timestamp};
 use tokio::sync::oneshot;
 
-use super::{Lane, Parcel, Target};
+use super::{Lane, Parcel, Part, Source, Target};
 
 /// A waiter takes far more memory than its row takes spool, so the quota does not bound them.
 const MAX_WAITERS: usize = 50_000;
@@ -17,7 +17,7 @@ pub(crate) type Fate = Result<(), String>;
 /// One row of a message.
 pub(crate) struct Waiter {
     pub(crate) seq: u64,
-    pub(crate) target: Target,
+    pub(crate) source: Source,
     pub(crate) device: DeviceId,
     pub(crate) time: Timestamp,
     pub(crate) fate: oneshot::Sender<Fate>,
@@ -53,17 +53,18 @@ impl Waiters {
         for waiter in
             passed.into_iter().filter(|waiter| !parcel.lost.iter().any(|lost| lost.contains(&waiter.seq)))
         {
-            let carries = |part: &super::Part| {
+            let time_in = |part: &Part| part.repair.unwrap_or_default().time(waiter.time);
+            let carries = |part: &Part| {
                 part.seqs.contains(&waiter.seq)
-                    && Target::of(&part.write) == waiter.target
+                    && (Target::of(&part.write), part.dating) == waiter.source
                     && part
                         .first
                         .as_ref()
-                        .is_none_or(|(device, time)| (device, *time) <= (&waiter.device, waiter.time))
+                        .is_none_or(|(device, time)| (device, *time) <= (&waiter.device, time_in(part)))
             };
             let Some(index) = parcel.parts.iter().rposition(carries) else { continue };
-            match outcomes[index].refusals.iter().find(|refusal| refusal.covers(&waiter.device, waiter.time))
-            {
+            let (source, time) = (parcel.parts[index].source(), time_in(&parcel.parts[index]));
+            match outcomes[index].refusals.iter().find(|refusal| refusal.covers(&waiter.device, time)) {
                 // The receipt does not refuse the row, so it is stored at its level.
                 None => drop(waiter.fate.send(Ok(()))),
                 Some(refusal) if refusal.verdict == Verdict::Rejected => {
@@ -74,7 +75,7 @@ impl Waiters {
                     let waiters = self.0.entry(lane).or_default();
                     waiters.insert(
                         waiters.partition_point(|earlier| earlier.seq <= seq),
-                        Waiter { seq, ..waiter },
+                        Waiter { seq, source, time, ..waiter },
                     );
                 }
             }

@@ -154,6 +154,11 @@ impl<'a> Forwarder<'a> {
             .fold(now + LOOK_AGAIN, Instant::min)
     }
 
+    /// When the batch that the next receipt is for was sent.
+    pub(crate) fn oldest_sent(&self) -> Option<Instant> {
+        self.in_flight.front().map(|sent| sent.at)
+    }
+
     pub(crate) fn handle_receipt(
         &mut self,
         receipt: &Receipt,
@@ -206,7 +211,9 @@ impl<'a> Forwarder<'a> {
     fn next_cargo(&mut self, now: Instant) -> io::Result<Option<Cargo>> {
         // The first receipt shows the round trip, and brings the cluster's clocks.
         let Some(last_sent) = self.last_sent else { return Ok(Some(Cargo::Heartbeat)) };
-        let may_send = self.in_flight.len() < MOST_IN_FLIGHT && now >= self.pace.paid_at;
+        let may_send = self.in_flight.len() < MOST_IN_FLIGHT
+            && now >= self.pace.paid_at
+            && !self.spool.timeline().is_guessing();
         let cargo = if may_send { self.next_readings(now)? } else { None };
         Ok(cargo.or((self.in_flight.is_empty() && now >= last_sent + HEARTBEAT).then_some(Cargo::Heartbeat)))
     }
@@ -215,7 +222,7 @@ impl<'a> Forwarder<'a> {
         let is_behind = self.shelve_if_behind(now)?;
         let (status, most) = (self.spool.status(), self.pace.batch_readings());
         // A held lane has one parcel in flight at most, so it leaves room for the backlog.
-        let held = status.held.into_keys().find(|target| {
+        let held = status.held().map(|(target, _)| target.clone()).find(|target| {
             self.flying(&Lane::Held(target.clone())).count() == 0
                 && self.pauses.end_of(target).is_none_or(|until| now >= until)
         });
@@ -237,7 +244,7 @@ impl<'a> Forwarder<'a> {
             if !is_behind && self.is_live_due(now) && (flying == 0 || (has_room && flying < BATCHES_A_WINDOW))
             {
                 self.last_live = Some(now);
-                return Ok(Some(Cargo::Parcel(Parcel::read(Lane::Intake, &mut self.live, most)?)));
+                return Ok(Some(Cargo::Parcel(self.spool.read(Lane::Intake, &mut self.live, most)?)));
             }
         }
         let most = self.spool.a_file_of(most);
@@ -247,9 +254,9 @@ impl<'a> Forwarder<'a> {
                 // One record is enough to learn whether the cause is gone.
                 let (most, lane) =
                     (if self.pauses.end_of(&target).is_some() { 1 } else { most }, Lane::Held(target));
-                Parcel::read(lane.clone(), &mut self.spool.reader(&lane)?, most)?
+                self.spool.read(lane.clone(), &mut self.spool.reader(&lane)?, most)?
             }
-            None if has_backlog => Parcel::read(Lane::Backlog, &mut self.backlog, most)?,
+            None if has_backlog => self.spool.read(Lane::Backlog, &mut self.backlog, most)?,
             None => return Ok(None),
         };
         Ok(Some(Cargo::Parcel(parcel)))

@@ -15,7 +15,7 @@ use anyhow::bail;
 use futures_util::future::join_all;
 use longhaul_codec::uplink::{Batch, Receipt, Write};
 use longhaul_core::{Consistency, Stamp};
-use longhaul_daemon::{ConfigError, now, split_addresses};
+use longhaul_daemon::{ConfigError, split_addresses};
 use longhaul_tls::Versions;
 use parking_lot::Mutex;
 use rumqttc::TlsConfiguration;
@@ -133,11 +133,11 @@ impl Uplink {
                 receipt = link.receipt() => {
                     let receipt = receipt?;
                     let can_store = receipt.stamp != Stamp::default();
-                    intake.observe(receipt.stamp);
-                    if can_store {
-                        intake.clock.hear(receipt.time);
+                    if let Some(sent) = forwarder.oldest_sent().filter(|_| can_store) {
+                        intake.hear_time(receipt.time, sent.elapsed());
+                        intake.observe(receipt.stamp);
                     }
-                    forwarder.handle_receipt(&receipt, Instant::now(), now())?;
+                    forwarder.handle_receipt(&receipt, Instant::now(), intake.now())?;
                     intake.wake_stalled();
                     if !can_store && self.nodes.len() > 1 {
                         bail!("the node can store nothing now: see its status");
@@ -192,8 +192,13 @@ impl Uplink {
 /// they go again in their turn.
 fn newest_waiting(Shared { spool, local, config, .. }: &Shared) -> anyhow::Result<Vec<(Write, usize)>> {
     let is_unsent = |lane: &Lane| matches!(lane, Lane::Intake | Lane::Backlog);
-    let unsent: u64 =
-        spool.status().waiting.iter().filter(|(lane, _)| is_unsent(lane)).map(|(_, readings)| readings).sum();
+    let unsent: u64 = spool
+        .status()
+        .waiting
+        .iter()
+        .filter(|(lane, _)| is_unsent(lane))
+        .map(|(_, (readings, _))| readings)
+        .sum();
     let Some(since) = spool.waiting_since(is_unsent)?.filter(|_| unsent > BACKLOG_FROM_READINGS) else {
         return Ok(Vec::new());
     };

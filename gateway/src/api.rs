@@ -1,7 +1,7 @@
 //! The gateway's HTTP API. It needs no uplink.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
@@ -11,10 +11,13 @@ use axum::response::Response;
 use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use longhaul_codec::Block;
+use longhaul_codec::greeting::Health;
 use longhaul_core::{Consistency, KeyspaceName, MICROS_PER_SECOND};
 use longhaul_formats::Rfc3339;
-use longhaul_http::{Params, Problem, bearer, latest_response};
+use longhaul_http::{Metrics, Params, Problem, bearer, latest_response};
+use longhaul_tls::SecretHash;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::Shared;
 use crate::spool::Lane;
@@ -31,6 +34,7 @@ type Answer = Result<Json<Value>, Problem>;
 pub(crate) fn routes(gateway: Arc<Shared>) -> Router {
     Router::new()
         .route("/v1/status", get(status))
+        .route("/metrics", get(metrics))
         .route("/v1/latest", get(latest))
         .route(
             "/v1/readings",
@@ -49,7 +53,10 @@ pub(crate) fn routes(gateway: Arc<Shared>) -> Router {
 }
 
 async fn authorize(State(gateway): Gateway, request: Request, next: Next) -> Result<Response, Problem> {
-    if bearer(request.headers())? == gateway.config.admin_token_sha256 {
+    let hash = bearer(request.headers())?;
+    if hash == gateway.config.admin_token_sha256
+        || gateway.config.local_token().is_ok_and(|local| hash == SecretHash::of(&local))
+    {
         Ok(next.run(request).await)
     } else {
         Err(Problem::unknown_token())
@@ -57,35 +64,66 @@ async fn authorize(State(gateway): Gateway, request: Request, next: Next) -> Res
 }
 
 async fn status(gateway: Gateway) -> Json<Value> {
-    let count = on_disk(gateway.clone(), |gateway| {
-        gateway.local.try_lock_for(STATUS_PATIENCE).map(|mut local| local.unreadable_count()).transpose()
-    });
-    let unreadable = tokio::time::timeout(STATUS_PATIENCE, count).await.ok().and_then(Result::ok).flatten();
-    let since = on_disk(gateway.clone(), |gateway| Ok(gateway.spool.waiting_since(|_| true)?));
-    let since = tokio::time::timeout(STATUS_PATIENCE, since).await.ok().and_then(Result::ok).flatten();
-    let (spool, link, health) = (gateway.spool.status(), gateway.uplink.state(), gateway.intake.health());
-    let held = spool.held().map(|(target, (readings, reason))| {
+    let (Health { version, readings, spool, problems }, unreadable) = health_and_unreadable(&gateway).await;
+    let (lanes, link) = (gateway.spool.status(), gateway.uplink.state());
+    let held = lanes.held().map(|(target, (readings, reason))| {
         json!({"keyspace": target.keyspace, "consistency": target.level, "readings": readings, "reason": reason})
     });
     Json(json!({
         "name": gateway.config.name,
-        "version": env!("CARGO_PKG_VERSION"),
+        "version": version,
         "uplink": if link.node.is_some() { "connected" } else { "disconnected" },
         "uplink_node": link.node,
         "uplink_error": link.error,
+        "certificate_ends": gateway.uplink.credentials.certificate().map(|own| Rfc3339(own.valid.last)),
         "time": gateway.intake.sure_time().map(Rfc3339),
-        "readings": spool.ledger,
+        "devices": gateway.intake.connected_devices(),
+        "readings": readings,
         "held": held.collect::<Vec<_>>(),
-        "messages": {"unreadable": unreadable, "dropped": health.dropped_messages},
-        "spool": {
-            "bytes": gateway.spool.bytes(),
-            "max_bytes": gateway.spool.max_bytes(),
-            "oldest_seconds": since.map(|since| (gateway.intake.now().micros() - since.micros()).max(0) / MICROS_PER_SECOND),
-            "hours_left": gateway.forecast.lock().hours_left(&gateway.spool, Instant::now()),
-            "full": health.is_full,
-            "error": health.disk_error,
-        },
+        "messages": {"unreadable": unreadable, "dropped": gateway.intake.health().dropped_messages},
+        "spool": spool,
+        "problems": problems,
     }))
+}
+
+async fn metrics(gateway: Gateway) -> Metrics {
+    let ((health, unreadable), mut metrics) = (health_and_unreadable(&gateway).await, Metrics::default());
+    let (name, intake) = (&gateway.config.name, &gateway.intake);
+    metrics.add_health(name, &health);
+    let certificate_ends = gateway
+        .uplink
+        .credentials
+        .certificate()
+        .map(|own| (own.valid.last.micros() / MICROS_PER_SECOND) as f64);
+    let figures = [
+        ("gateway_connected", "Whether it has an uplink", Some(gateway.uplink.state().node.is_some().into())),
+        ("gateway_time_known", "Whether it is sure of the time", Some(intake.sure_time().is_some().into())),
+        ("gateway_certificate_end_timestamp_seconds", "When the uplink's certificate ends", certificate_ends),
+        ("gateway_devices", "Devices that are connected", Some(intake.connected_devices() as f64)),
+        (
+            "gateway_unreadable_messages_total",
+            "Messages that had a problem",
+            unreadable.map(|count| count as f64),
+        ),
+        (
+            "gateway_dropped_messages_total",
+            "QoS 0 messages that found the spool full",
+            Some(intake.health().dropped_messages as f64),
+        ),
+    ];
+    for (metric, help, value) in figures {
+        value.inspect(|&value| metrics.add(metric, help, &[("gateway", name)], value));
+    }
+    metrics
+}
+
+async fn health_and_unreadable(gateway: &Gateway) -> (Health, Option<u64>) {
+    let count = on_disk(gateway.clone(), |gateway| {
+        gateway.local.try_lock_for(STATUS_PATIENCE).map(|mut local| local.unreadable_count()).transpose()
+    });
+    let unreadable = timeout(STATUS_PATIENCE, count).await.ok().and_then(Result::ok).flatten();
+    let oldest = on_disk(gateway.clone(), |gateway| Ok(gateway.oldest_waiting()));
+    (gateway.health(timeout(STATUS_PATIENCE, oldest).await.ok().and_then(Result::ok).flatten()), unreadable)
 }
 
 async fn latest(gateway: Gateway, uri: Uri) -> Result<Response, Problem> {

@@ -4,11 +4,13 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use longhaul_core::KeyspaceName;
-use longhaul_daemon::{Clients, ConfigError, Listener, ListenerConfig, Size};
+use longhaul_daemon::{ConfigArgs, ConfigError, ListenerConfig, Size};
 use longhaul_formats::WriteOptions;
-use longhaul_tls::SecretHash;
+use longhaul_tls::{Own, SecretHash};
 use serde::Deserialize;
 
+/// Beside the config, unless that names another.
+pub const DEVICES_FILE: &str = "devices.toml";
 const MAX_IN_FLIGHT: NonZeroU16 = NonZeroU16::new(4096).unwrap();
 
 #[derive(Debug, Deserialize)]
@@ -23,6 +25,8 @@ pub struct Config {
     pub(crate) defaults: WriteOptions,
     #[serde(default)]
     pub(crate) trust_clock: bool,
+    #[serde(default)]
+    pub(crate) devices_file: PathBuf,
     pub(crate) http: ListenerConfig,
     mqtt: Option<ListenerConfig>,
     mqtts: Option<ListenerConfig>,
@@ -66,7 +70,57 @@ struct LimitsConfig {
     max_packet_bytes: Size,
 }
 
+/// The config that `longhaul init` and `enroll` write.
+pub struct GatewayToml<'a> {
+    pub name: &'a str,
+    pub keyspace: &'a KeyspaceName,
+    pub hash: SecretHash,
+    /// HTTP, and MQTT over TLS.
+    pub listen: [&'a str; 2],
+    /// Of MQTT with neither TLS nor credentials.
+    pub plain: Option<&'a str>,
+    /// The way from the config to the authorities' files.
+    pub authorities: &'a str,
+    pub uplink: &'a [&'a str],
+}
+
+impl GatewayToml<'_> {
+    pub fn text(&self) -> String {
+        let Self { name, keyspace, hash, listen: [http, mqtts], plain, authorities, uplink } = self;
+        let plain = plain.map(|plain| {
+            format!("# Plain and anonymous, which only loopback allows.\n[mqtt]\nlisten = \"{plain}\"\n\n")
+        });
+        format!(
+            include_str!("gateway.toml.in"),
+            name = name,
+            keyspace = keyspace,
+            hash = hash,
+            http = http,
+            plain = plain.unwrap_or_default(),
+            mqtts = mqtts,
+            authorities = authorities,
+            uplink = uplink
+        )
+    }
+}
+
 impl Config {
+    pub fn load(args: &ConfigArgs) -> anyhow::Result<Self> {
+        let mut config: Self = args.load()?;
+        if config.devices_file.as_os_str().is_empty() {
+            config.devices_file = args.config.with_file_name(DEVICES_FILE);
+        }
+        Ok(config)
+    }
+
+    /// What the gateway's own commands call its API with. Whoever can read its key can work it out, and no one else.
+    pub(crate) fn local_token(&self) -> Result<String, ConfigError> {
+        let own = Own::new(&self.uplink.cert, &self.uplink.key)
+            .read()
+            .map_err(|error| ConfigError::in_tls("uplink", error))?;
+        Ok(SecretHash::of(&format!("longhaul-gateway local token\n{}", own.key)).to_string())
+    }
+
     pub(crate) fn spool_bytes(&self) -> Result<u64, ConfigError> {
         self.spool.max_bytes.within("spool.max_bytes", 64 << 10..=1 << 50, 1 << 30)
     }
@@ -81,7 +135,8 @@ impl Config {
         Ok(longhaul_mqtt::Limits { max_packet_bytes: size as u32, max_in_flight: MAX_IN_FLIGHT })
     }
 
-    pub(crate) fn device_listeners(&self) -> Result<Vec<Listener>, ConfigError> {
+    /// Each with its section's name.
+    pub(crate) fn device_listeners(&self) -> Result<Vec<(&'static str, &ListenerConfig)>, ConfigError> {
         if self.mqtt.is_none() && self.mqtts.is_none() {
             return Err(ConfigError::new("mqtt.listen", "devices need a port: add `[mqtt]` or `[mqtts]`"));
         }
@@ -89,9 +144,6 @@ impl Config {
             return Err(ConfigError::new("mqtts.cert", "this listener is always TLS: set `cert` and `key`"));
         }
         let sections = [("mqtt", &self.mqtt), ("mqtts", &self.mqtts)];
-        sections
-            .into_iter()
-            .filter_map(|(name, section)| Some(section.as_ref()?.bind(name, Clients::Devices)))
-            .collect()
+        Ok(sections.into_iter().filter_map(|(name, section)| Some((name, section.as_ref()?))).collect())
     }
 }

@@ -10,8 +10,11 @@
 
 mod api;
 mod board;
+mod commands;
 mod config;
+mod devices;
 mod forecast;
+mod health;
 mod intake;
 mod local;
 #[cfg(feature = "simulated")]
@@ -20,12 +23,10 @@ mod spool;
 mod upkeep;
 mod uplink;
 
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context;
-use clap::Parser;
 use longhaul_daemon::{Clients, ConfigArgs, DataDir, Listener, spawn_vital};
 use longhaul_log::{Disk, RealDisk};
 use parking_lot::Mutex;
@@ -33,32 +34,14 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use board::{Board, RealBoard};
-pub use config::Config;
+pub use commands::main;
+pub use config::{Config, DEVICES_FILE, GatewayToml};
+use devices::Devices;
 use forecast::Forecast;
 use intake::Intake;
 use local::Local;
 use spool::Spool;
 use uplink::Uplink;
-
-/// Takes readings from devices over MQTT, keeps them on disk, and forwards them to a Longhaul cluster.
-#[derive(Parser)]
-#[command(name = "longhaul-gateway", version)]
-struct Cli {
-    #[command(flatten)]
-    config: ConfigArgs,
-}
-
-/// The `longhaul-gateway` program.
-pub fn main() -> ExitCode {
-    let Cli { config: args } = Cli::parse();
-    let run = async {
-        let stop = longhaul_daemon::become_daemon()?;
-        Gateway::from_args(&args)?.run(stop).await
-    };
-    // One thread serves all sockets, which leaves a small board's other cores to the disk and the uplink.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build();
-    longhaul_daemon::exit_code(runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run)))
-}
 
 /// A gateway that has its data open and its ports bound.
 pub struct Gateway {
@@ -81,16 +64,21 @@ struct Shared {
 impl Gateway {
     /// Must be called inside a tokio runtime.
     pub fn from_args(args: &ConfigArgs) -> anyhow::Result<Self> {
-        Self::open(Arc::new(RealDisk), Arc::new(RealBoard), args.load()?).map_err(|error| args.explain(error))
+        Self::open(Arc::new(RealDisk), Arc::new(RealBoard), Config::load(args)?)
+            .map_err(|error| args.explain(error))
     }
 
     /// Opens a gateway whose spool is on `disk`.
     pub fn open(disk: Arc<dyn Disk>, board: Arc<dyn Board>, config: Config) -> anyhow::Result<Self> {
         let (mqtt_limits, max_bytes) = (config.mqtt_limits()?, config.spool_bytes()?);
-        let uplink = Uplink::new(&config.uplink)?;
+        let (uplink, devices) = (Uplink::new(&config)?, Devices::open(&config.devices_file)?);
         let data_dir = DataDir::lock(&config.data_dir)?;
-        let http = config.http.bind("http", Clients::WithTokens)?;
-        let mqtt = config.device_listeners()?;
+        let http = config.http.bind("http", Clients::WithTokens, None)?;
+        let mqtt = config
+            .device_listeners()?
+            .into_iter()
+            .map(|(name, section)| section.bind(name, devices.as_clients(), None));
+        let mqtt = mqtt.collect::<Result<_, _>>()?;
 
         let spool = Arc::new(
             Spool::open(disk, &config.data_dir.join("spool"), max_bytes).context("cannot open the spool")?,
@@ -100,7 +88,7 @@ impl Gateway {
             tracing::warn!("going on without stored MQTT sessions: {error}");
             Vec::new()
         });
-        let intake = Arc::new(Intake::new(spool.clone(), board, sessions, &config));
+        let intake = Arc::new(Intake::new(spool.clone(), board, devices, sessions, &config));
         let forecast = Mutex::new(Forecast::new(&spool, Instant::now()));
         let shared = Arc::new(Shared { config, spool, intake, local: Mutex::new(local), uplink, forecast });
         Ok(Self { shared, http, mqtt, mqtt_limits, _data_dir: data_dir })

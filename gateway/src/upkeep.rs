@@ -2,6 +2,7 @@
 //! the spool.
 //! An idle gateway writes nothing.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
@@ -19,7 +20,7 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
     let Shared { spool, intake, local, .. } = gateway;
     let (mut last_tick, mut last_checkpoint, mut last_state_sync) =
         (Instant::now(), Instant::now(), Instant::now());
-    let mut last_ledger = spool.ledger();
+    let (mut last_ledger, mut last_devices) = (spool.ledger(), Arc::default());
     let [mut state_trouble, mut spool_trouble, mut room_trouble]: [Trouble; 3] = Default::default();
     loop {
         let is_hurried = spool.bytes() > spool.max_bytes() / 2 || intake.health().is_full;
@@ -34,6 +35,10 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
             continue;
         }
         intake.check_clock();
+        let devices = intake.devices.list();
+        if !Arc::ptr_eq(&std::mem::replace(&mut last_devices, devices.clone()), &devices) {
+            intake.close_outdated_logins(&devices);
+        }
         spool.prune_waiters();
         intake.wake_stalled();
         let sync_every = match (is_trim_due, is_hurried) {

@@ -72,11 +72,8 @@ fn a_broken_or_oversized_packet_closes_only_its_own_connection() {
 fn a_block_past_the_limit_is_rejected_without_being_inflated() {
     let cluster = cluster();
     let _node = cluster.start_node(&[]);
-    let own = (cluster.path("gateway-1/uplink.pem"), cluster.path("gateway-1/uplink.key"));
-    let tls =
-        longhaul_tls::client_config(&cluster.file.ca, Some((&own.0, &own.1)), longhaul_tls::Versions::Tls13)
-            .unwrap();
-    let mut gateway = Device::try_connect(&cluster.file.nodes[0].mqtt, Some(tls), V5, "x", true).unwrap();
+    let tls = cluster.tls("ca.pem", Some("gateway-1/uplink".as_ref()));
+    let mut gateway = Device::try_connect(&cluster.file.nodes[0].mqtt, tls, V5, "x", true).unwrap();
     let write = |block: &[u8]| Write {
         keyspace: Default::default(),
         level: Default::default(),

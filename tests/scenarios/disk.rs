@@ -1,46 +1,15 @@
 //! The gateway's disk, full or damaged.
 
 use std::fs;
-use std::sync::Arc;
 
-use longhaul_daemon::ConfigArgs;
-use longhaul_gateway::{Gateway, RealBoard};
 use longhaul_log::{FakeDisk, Fault};
-use tokio_util::sync::CancellationToken;
 
 use super::*;
-
-/// A whole gateway inside this process, with its spool on a fake disk.
-struct OnFakeDisk {
-    runtime: tokio::runtime::Runtime,
-    stop: CancellationToken,
-    task: Option<tokio::task::JoinHandle<bool>>,
-}
-
-impl OnFakeDisk {
-    fn start(cluster: &Cluster, disk: &FakeDisk) -> Self {
-        let (runtime, stop) = (tokio::runtime::Runtime::new().unwrap(), CancellationToken::new());
-        let config =
-            ConfigArgs { config: cluster.file.gateways[0].config.clone(), set: vec![] }.load().unwrap();
-        let serving = runtime
-            .block_on(async { Gateway::open(Arc::new(disk.clone()), Arc::new(RealBoard), config) })
-            .unwrap()
-            .run(stop.clone());
-        Self { task: Some(runtime.spawn(async { serving.await.is_ok() })), runtime, stop }
-    }
-}
-
-impl Drop for OnFakeDisk {
-    fn drop(&mut self) {
-        self.stop.cancel();
-        assert!(self.runtime.block_on(self.task.take().unwrap()).unwrap());
-    }
-}
 
 #[test]
 fn g1_no_puback_comes_before_the_sync() {
     let (cluster, disk) = (cluster(), FakeDisk::default());
-    let gateway = OnFakeDisk::start(&cluster, &disk);
+    let gateway = InProcess::start(&cluster, &disk);
     let mut device = cluster.device(V311);
     assert_eq!(device.publish_all(numbered(0..10), 4), 10);
     // The next write works, and its sync does not.
@@ -49,7 +18,7 @@ fn g1_no_puback_comes_before_the_sync() {
     assert!(device.stays_silent());
     drop((device, gateway));
 
-    let (_node, _gateway) = (cluster.start_node(&[]), OnFakeDisk::start(&cluster, &disk.reboot(0)));
+    let (_node, _gateway) = (cluster.start_node(&[]), InProcess::start(&cluster, &disk.reboot(0)));
     cluster.gateway.drained();
     assert_eq!(cluster.node.values("/v1/readings?device=d"), Value::from_iter(0..10));
 }
@@ -82,7 +51,7 @@ fn g3_a_flipped_bit_loses_one_record_and_is_counted() {
 #[test]
 fn g4_a_full_disk_withholds_acks_until_there_is_room() {
     let (cluster, disk) = (cluster(), FakeDisk::default());
-    let gateway = OnFakeDisk::start(&cluster, &disk);
+    let gateway = InProcess::start(&cluster, &disk);
     let mut device = cluster.device(V5);
     assert_eq!(device.publish_all(numbered(0..100), 8), 100);
     disk.set_capacity(Some(disk.files().values().sum::<u64>() + 5));
@@ -98,7 +67,7 @@ fn g4_a_full_disk_withholds_acks_until_there_is_room() {
     let after_cut = disk.reboot(0);
     drop((device, gateway));
 
-    let (_node, _gateway) = (cluster.start_node(&[]), OnFakeDisk::start(&cluster, &after_cut));
+    let (_node, _gateway) = (cluster.start_node(&[]), InProcess::start(&cluster, &after_cut));
     assert_eq!(cluster.gateway.drained()["forwarded"], 200);
     assert_eq!(cluster.node.values("/v1/readings?device=d"), Value::from_iter(0..200));
 }

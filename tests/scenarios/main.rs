@@ -4,17 +4,24 @@
 
 mod backlog;
 mod bad_input;
+mod clocks;
 mod commands;
+mod crowds;
 mod deletes;
+mod devices;
 mod disk;
 mod firmware;
+mod identity;
 mod impostors;
+mod in_process;
 mod link;
+mod operator;
 mod publishing;
 mod readings;
 mod ring;
 mod security;
 
+use in_process::InProcess;
 use longhaul_tests::Version::{V5, V311};
 use longhaul_tests::*;
 use serde_json::{Value, json};

@@ -4,8 +4,6 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use longhaul_tls::client_config;
-
 use super::*;
 
 #[test]
@@ -23,11 +21,16 @@ fn no_token_and_a_wrong_token_are_refused_everywhere() {
         "GET /v1/tokens",
         "POST /v1/tokens",
         "DELETE /v1/tokens/x",
+        "GET /v1/gateways",
+        "POST /v1/gateways",
+        "DELETE /v1/gateways/x",
+        "GET /metrics",
     ];
     let gateway_calls = [
         "GET /v1/status",
         "GET /v1/latest",
         "GET /v1/unreadable",
+        "GET /metrics",
         "GET /v1/rejected",
         "DELETE /v1/rejected",
         "POST /v1/rejected/retry",
@@ -83,14 +86,7 @@ fn a_token_is_good_for_its_role_and_keyspace_until_it_is_revoked() {
 fn only_the_right_certificate_opens_each_tls_port() {
     let ((cluster, _node, _gateway), stranger) = (running(), super::cluster());
     let connects = |address: &str, ca: &str, own: Option<PathBuf>| {
-        let own = own.map(|stem| (stem.with_extension("pem"), stem.with_extension("key")));
-        let tls = client_config(
-            &cluster.path(ca),
-            own.as_ref().map(|(cert, key)| (cert.as_path(), key.as_path())),
-            longhaul_tls::Versions::Tls13,
-        )
-        .unwrap();
-        Device::try_connect(address, Some(tls), V5, "x", true).is_ok()
+        Device::try_connect(address, cluster.tls(ca, own.as_deref()), V5, "x", true).is_ok()
     };
     let holders = || {
         let own = ["gateway-1/uplink", "device", "eu-1/node"].map(|stem| Some(cluster.path(stem)));
@@ -136,7 +132,7 @@ fn a_gateway_cannot_write_to_a_keyspace_that_is_not_its_own_and_keeps_the_readin
     assert_eq!(cluster.node.values("/v1/latest?keyspace=other"), json!([]));
     gateway.kill();
 
-    let authority = longhaul_tls::Authority::new("new").unwrap();
+    let authority = longhaul_tls::Authority::new("new", longhaul_daemon::now()).unwrap();
     let identity =
         longhaul_tls::Identity::Gateway { name: "gateway-1".into(), keyspace: "other".parse().unwrap() };
     let granted =
@@ -177,7 +173,14 @@ fn a_listener_beyond_loopback_needs_tls_and_credentials() {
 #[test]
 fn https_works_and_secrets_are_private_files() {
     let cluster = cluster();
-    for name in ["cluster.json", "ca.key", "device.key", "eu-1/node.key", "gateway-1/uplink.key"] {
+    for name in [
+        "cluster.json",
+        "ca.key",
+        "device.key",
+        "eu-1/node.key",
+        "gateway-1/uplink.key",
+        "gateway-1/devices.toml",
+    ] {
         assert_eq!(fs::metadata(cluster.path(name)).unwrap().permissions().mode() & 0o777, 0o600, "{name}");
     }
     let set = ["cert", "key"].map(|key| {

@@ -73,6 +73,21 @@ impl Api {
         self.readings(path).into_iter().map(|mut reading| reading["value"].take()).collect()
     }
 
+    /// The lines of `/metrics`, by name and labels.
+    #[track_caller]
+    pub fn metrics(&self) -> std::collections::BTreeMap<String, f64> {
+        let (status, text) = self.try_call("GET", "/metrics", "").expect("the server answers");
+        assert_eq!(status, 200);
+        let sample =
+            |line: &str| line.rsplit_once(' ').map(|(name, value)| (name.into(), value.parse().unwrap()));
+        String::from_utf8(text)
+            .unwrap()
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .filter_map(sample)
+            .collect()
+    }
+
     /// A gateway's ledger, checked to balance.
     #[track_caller]
     pub fn ledger(&self) -> Value {

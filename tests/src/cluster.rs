@@ -3,8 +3,11 @@
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use longhaul::ClusterFile;
+use longhaul_tls::{Own, Versions};
+use rustls::ClientConfig;
 use tempfile::TempDir;
 
 use crate::{Api, Device, Process, Version};
@@ -112,6 +115,35 @@ impl Cluster {
     /// A client of the first gateway's plain port, with a clean session.
     pub fn device(&self, version: Version) -> Device {
         Device::connect(&self.file.gateways[0].mqtt, version, "", true)
+    }
+
+    /// Enrols a gateway in the directory `name`, on the second gateway's ports. Returns its API.
+    pub fn enroll(&self, name: &str, token: &str) -> Result<Api, String> {
+        let (http, mqtts) = (&self.file.gateways[1].http, &self.file.gateways[1].mqtts);
+        let [http_port, mqtts_port] = [http, mqtts].map(|address| address.rsplit(':').next().unwrap());
+        let mut enroll = Command::new(&self.programs.gateway);
+        enroll.args(["enroll", token, "--http-port", http_port, "--mqtts-port", mqtts_port, "--dir"]);
+        run(enroll.arg(self.path(name))).map(|admin_token| Api::new(http, &admin_token))
+    }
+
+    /// `longhaul-gateway` for one that [`Self::enroll`] made.
+    pub fn enrolled_command(&self, name: &str, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.programs.gateway);
+        command.args(args).arg("--config").arg(self.path(name).join("gateway.toml"));
+        command
+    }
+
+    /// Runs `longhaul-gateway --config … ARGS` for the first gateway.
+    pub fn gateway_cli(&self, args: &[&str]) -> Result<String, String> {
+        run(self.gateway_command(0, &[]).args(args))
+    }
+
+    /// Trusts `ca`, and shows the certificate and key that `own` is the stem of.
+    pub fn tls(&self, ca: &str, own: Option<&Path>) -> Option<Arc<ClientConfig>> {
+        let own = own.map(|stem| self.dir.path().join(stem));
+        let own =
+            own.map(|stem| Own::new(stem.with_added_extension("pem"), stem.with_added_extension("key")));
+        Some(longhaul_tls::client_config(&self.path(ca), own.as_ref(), Versions::Tls13).unwrap())
     }
 
     /// Runs `longhaul ARGS --cluster …`.

@@ -39,6 +39,17 @@ impl Device {
         client_id: &str,
         clean: bool,
     ) -> io::Result<Self> {
+        Self::log_in(address, tls, version, (client_id, clean), None)
+    }
+
+    /// `login` is a user name and a password.
+    pub fn log_in(
+        address: &str,
+        tls: Option<Arc<ClientConfig>>,
+        version: Version,
+        (client_id, clean): (&str, bool),
+        login: Option<(&str, &str)>,
+    ) -> io::Result<Self> {
         let socket = TcpStream::connect(address)?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(PATIENCE))?;
@@ -57,9 +68,11 @@ impl Device {
             // A session expiry of an hour.
             (Version::V5, false) => &[5, 0x11, 0, 0, 0x0e, 0x10],
         };
+        let flags = u8::from(clean) << 1 | if login.is_some() { 0xc0 } else { 0 };
+        let login = login.map_or_else(Vec::new, |(name, password)| [string(name), string(password)].concat());
         device.send(&packet(
             0x10,
-            &[&string("MQTT"), &[version as u8, u8::from(clean) << 1, 0, 0], properties, &string(client_id)],
+            &[&string("MQTT"), &[version as u8, flags, 0, 0], properties, &string(client_id), &login],
         ))?;
         match device.receive()? {
             (0x20, body) if body[1] == 0 => Ok(Self { session_present: body[0] == 1, ..device }),
@@ -86,6 +99,16 @@ impl Device {
         }
         let mut body = vec![0; len];
         self.stream.read_exact(&mut body).map(|()| (kind, body))
+    }
+
+    /// Waits until the server closes the connection, with no ack before that.
+    pub fn expect_close(&mut self) {
+        loop {
+            match self.receive() {
+                Ok((kind, _)) => assert_eq!(kind, 0xe0, "only a DISCONNECT may come"),
+                Err(error) => return assert_ne!(error.kind(), io::ErrorKind::WouldBlock),
+            }
+        }
     }
 
     /// Whether nothing comes for a while. A fault may slip past this, but it cannot fail without one.

@@ -23,6 +23,7 @@ struct Shared {
     bytes_a_second: AtomicU64,
     delay_ms: AtomicU64,
     swallows_replies: AtomicBool,
+    swallows_all: AtomicBool,
     is_down: AtomicBool,
     is_dropped: AtomicBool,
     sockets: Mutex<Vec<TcpStream>>,
@@ -80,6 +81,11 @@ impl Proxy {
         self.shared.swallows_replies.store(true, SeqCst);
     }
 
+    /// While it is set, bytes go nowhere, and no connection is closed.
+    pub fn set_black_hole(&self, swallows: bool) {
+        self.shared.swallows_all.store(swallows, SeqCst);
+    }
+
     pub fn cut(&self) {
         self.shared
             .sockets
@@ -113,7 +119,9 @@ impl Shared {
                     + Duration::from_secs_f64(len as f64 / rate as f64);
                 thread::sleep(free_at.saturating_duration_since(Instant::now()));
             }
-            if !is_reply {
+            if self.swallows_all.load(SeqCst) {
+                continue;
+            } else if !is_reply {
                 self.sent_bytes.fetch_add(len as u64, SeqCst);
             } else if self.swallows_replies.load(SeqCst) {
                 self.swallowed_bytes.fetch_add(len as u64, SeqCst);

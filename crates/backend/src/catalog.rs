@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use longhaul_core::{BucketWidth, Consistency, KeyspaceName, Timestamp, Ttl};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, GatewayChange, Gateways};
 
 const MAX_KEYSPACES: usize = 1000;
 const MAX_TOKENS: usize = 10_000;
@@ -16,6 +16,7 @@ pub struct Catalog {
     pub keyspaces: BTreeMap<KeyspaceName, Keyspace>,
     /// By the SHA-256 of the token, which is never stored itself.
     pub tokens: BTreeMap<[u8; 32], Grant>,
+    pub gateways: Gateways,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +64,7 @@ pub enum Change {
     RevokeToken {
         name: String,
     },
+    Gateway(String, GatewayChange),
 }
 
 impl Keyspace {
@@ -137,20 +139,19 @@ impl Catalog {
                 }
             }
             Change::CreateToken { hash, grant } => {
-                let plain =
-                    grant.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-                require(
-                    plain && grant.name.len() <= 64 && grant.name.starts_with(char::is_alphanumeric),
-                    || {
-                        "a token's name is 1 to 64 letters, digits, `-`, `_` or `.`, and starts with a letter or digit".into()
-                    },
-                )?;
+                require_plain_name("token", &grant.name)?;
                 if self.tokens.values().any(|held| held.name == grant.name) {
                     return Err(Error::Exists(format!("the token {:?}", grant.name)));
                 }
                 require(self.tokens.len() < MAX_TOKENS, || format!("the limit is {MAX_TOKENS} tokens"))?;
                 grant.keyspaces.iter().try_for_each(|name| self.keyspace(name).map(drop))?;
                 self.tokens.insert(hash, grant);
+            }
+            Change::Gateway(name, change) => {
+                if let GatewayChange::Invite { keyspace, .. } = &change {
+                    self.keyspace(keyspace)?;
+                }
+                self.gateways.apply(name, change)?;
             }
             Change::RevokeToken { name } => {
                 let revoked = self.tokens.extract_if(.., |_, grant| grant.name == name).count();
@@ -166,6 +167,15 @@ impl Catalog {
 /// [`Error::Invalid`] unless it holds.
 pub fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::Invalid(problem())) }
+}
+
+pub fn require_plain_name(kind: &str, name: &str) -> Result<(), Error> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    require(plain && name.len() <= 64 && name.starts_with(char::is_alphanumeric), || {
+        format!(
+            "a {kind}'s name is 1 to 64 letters, digits, `-`, `_` or `.`, and starts with a letter or digit"
+        )
+    })
 }
 
 fn require_replicas(replicas: &BTreeMap<String, u32>) -> Result<(), Error> {

@@ -4,6 +4,7 @@ mod catalog;
 mod clock;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+mod gateways;
 mod status;
 
 use std::collections::BTreeMap;
@@ -18,8 +19,9 @@ use longhaul_core::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use catalog::{Catalog, Change, Grant, Keyspace, Role, require};
+pub use catalog::{Catalog, Change, Grant, Keyspace, Role, require, require_plain_name};
 pub use clock::{GuardedClock, system_clocks};
+pub use gateways::{Gateway, GatewayChange, GatewayReport, Gateways, Standing};
 pub use status::{NodeStatus, RingStatus, Streaming};
 
 /// Every read of a device loads its deletions, so they have a limit.
@@ -97,6 +99,12 @@ pub trait Backend: Send + Sync {
     }
 
     async fn status(&self) -> Vec<NodeStatus>;
+
+    /// Keeps a gateway's report, unless it has a newer one. It may be lost.
+    async fn note_gateway(&self, report: GatewayReport);
+
+    /// What any node has noted. A gateway may come more than once.
+    async fn gateway_reports(&self) -> Result<Vec<GatewayReport>, Error>;
 
     /// Finishes the writes that are under way, and releases the storage.
     async fn close(&self);

@@ -25,6 +25,7 @@ use crate::schema::{self, CLUSTER, cql_name};
 const KEYSPACE: &str = "keyspace";
 const PLANNED: &str = "planned keyspace";
 const TOKEN: &str = "token";
+const GATEWAY: &str = "gateway";
 const MOST_ATTEMPTS: u32 = 20;
 
 pub(crate) struct CatalogTable {
@@ -239,6 +240,8 @@ impl Stored {
             if kind == TOKEN {
                 let hash = hex::FromHex::from_hex(name).map_err(malformed)?;
                 stored.catalog.tokens.insert(hash, serde_json::from_str(&definition).map_err(malformed)?);
+            } else if kind == GATEWAY {
+                stored.catalog.gateways.0.insert(name, serde_json::from_str(&definition).map_err(malformed)?);
             } else {
                 let name: KeyspaceName = name.parse().map_err(malformed)?;
                 stored.planned.extend((kind == PLANNED).then(|| name.clone()));
@@ -261,7 +264,13 @@ impl Stored {
             .tokens
             .iter()
             .map(|(hash, grant)| ((TOKEN, hex::encode(hash)), json!(grant).to_string()));
-        keyspaces.chain(tokens).collect()
+        let gateways = self
+            .catalog
+            .gateways
+            .0
+            .iter()
+            .map(|(name, gateway)| ((GATEWAY, name.clone()), json!(gateway).to_string()));
+        keyspaces.chain(tokens).chain(gateways).collect()
     }
 
     fn shown(&self, connection: &Connection) -> Catalog {
@@ -287,7 +296,8 @@ fn unreadable(error: ExecutionError) -> Error {
 mod tests {
     use super::*;
 
-    const GOLDEN: [(&str, &str, &str); 3] = [
+    const GOLDEN: [(&str, &str, &str); 4] = [
+        ("gateway", "barn", r#"{"keyspace":"default","standing":"revoked"}"#),
         (
             "keyspace",
             "default",

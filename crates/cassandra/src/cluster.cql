@@ -2,7 +2,7 @@
 
 CREATE TABLE IF NOT EXISTS $keyspace.catalog (
     cluster text,
-    kind text,                  -- 'keyspace', 'planned keyspace' or 'token'
+    kind text,                  -- 'keyspace', 'planned keyspace', 'token' or 'gateway'
     name text,                  -- of a token, its SHA-256
     definition text,            -- JSON
     revision bigint STATIC,     -- every change is a lightweight transaction on this
@@ -16,3 +16,10 @@ CREATE TABLE IF NOT EXISTS $keyspace.nodes (
     heartbeat text,             -- JSON
     PRIMARY KEY (cluster, name)
 ) WITH $id AND default_time_to_live = 86400 AND gc_grace_seconds = 10800;
+
+CREATE TABLE IF NOT EXISTS $keyspace.gateways (
+    cluster text,
+    name text,
+    report text,                -- JSON: what it last said of itself
+    PRIMARY KEY (cluster, name)
+) WITH $id;

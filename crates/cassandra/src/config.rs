@@ -59,7 +59,8 @@ impl Config {
 
         let own = both(("cert", self.cert.as_deref()), ("key", self.key.as_deref()))?;
         if let Some(ca) = &self.ca {
-            let tls = longhaul_tls::client_config(ca, own, Versions::Tls12And13);
+            let own = own.map(|(cert, key)| longhaul_tls::Own::new(cert, key));
+            let tls = longhaul_tls::client_config(ca, own.as_ref(), Versions::Tls12And13);
             builder = builder.tls_context(Some(tls.map_err(|error| ConfigError::in_tls(SECTION, error))?));
         } else if own.is_some() {
             return Err(refusal("ca", "this key is required with `cert`: add it"));

@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use longhaul_backend::{
-    Backend, Catalog, Change, Error, GuardedClock, Keyspace, NodeStatus, require_all_deleted,
+    Backend, Catalog, Change, Error, GatewayReport, GuardedClock, Keyspace, NodeStatus, require_all_deleted,
     require_read_level,
 };
 use longhaul_codec::Block;
@@ -270,6 +270,17 @@ impl Backend for Cassandra {
         let mut nodes: Vec<_> = others.chain([own]).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         nodes
+    }
+
+    async fn note_gateway(&self, report: GatewayReport) {
+        if let Some(Cluster { connection, peers, .. }) = self.node.cluster.get() {
+            peers.note_gateway(connection, &report).await;
+        }
+    }
+
+    async fn gateway_reports(&self) -> Result<Vec<GatewayReport>, Error> {
+        let Cluster { connection, peers, .. } = self.node.cluster()?;
+        peers.gateway_reports(connection).await
     }
 
     async fn close(&self) {

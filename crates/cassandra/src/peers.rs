@@ -1,9 +1,9 @@
 //! Longhaul's nodes know of each other only through heartbeats in a table. These carry each node's status,
-//! and its hybrid clock, which so survives a restart and follows the others'.
+//! and its hybrid clock, which so survives a restart and follows the others'. Gateways' reports lie beside them.
 
 use std::time::Duration;
 
-use longhaul_backend::{Error, NodeStatus};
+use longhaul_backend::{Error, GatewayReport, NodeStatus};
 use longhaul_core::{KeyspaceName, MICROS_PER_SECOND, Stamp, Timestamp};
 use parking_lot::Mutex;
 use scylla::statement::Consistency;
@@ -35,6 +35,8 @@ pub(crate) struct Heartbeat {
 pub(crate) struct Peers {
     put: PreparedStatement,
     select: PreparedStatement,
+    put_report: PreparedStatement,
+    select_reports: PreparedStatement,
     /// This node's own is among them.
     heard: Mutex<Vec<Heartbeat>>,
 }
@@ -58,6 +60,11 @@ impl Peers {
         Ok(Self {
             put: prepare("UPDATE $keyspace.nodes SET heartbeat = ? WHERE cluster = ? AND name = ?").await?,
             select: prepare("SELECT heartbeat FROM $keyspace.nodes WHERE cluster = ?").await?,
+            put_report: prepare(
+                "UPDATE $keyspace.gateways USING TIMESTAMP ? SET report = ? WHERE cluster = ? AND name = ?",
+            )
+            .await?,
+            select_reports: prepare("SELECT report FROM $keyspace.gateways WHERE cluster = ?").await?,
             heard: Mutex::default(),
         })
     }
@@ -77,6 +84,19 @@ impl Peers {
         let rows = rows_of::<(String,)>(found.map_err(|error| failure("cannot read heartbeats", error))?)?;
         *self.heard.lock() = rows.iter().filter_map(|(json,)| serde_json::from_str(json).ok()).collect();
         Ok(())
+    }
+
+    pub(crate) async fn note_gateway(&self, connection: &Connection, report: &GatewayReport) {
+        let values = (report.rank(), json!(report).to_string(), CLUSTER, &report.name);
+        // The next is due soon, and the heartbeats tell of an outage.
+        let _ = connection.session.execute_unpaged(&self.put_report, values).await;
+    }
+
+    pub(crate) async fn gateway_reports(&self, connection: &Connection) -> Result<Vec<GatewayReport>, Error> {
+        let found = connection.session.execute_unpaged(&self.select_reports, (CLUSTER,)).await;
+        let rows =
+            rows_of::<(String,)>(found.map_err(|error| failure("cannot read gateways' reports", error))?)?;
+        Ok(rows.iter().filter_map(|(json,)| serde_json::from_str(json).ok()).collect())
     }
 
     /// Waits briefly until every other node that is up `knows` something, so that a client's next call

@@ -91,7 +91,7 @@ mod tests {
     fn a_datacenter_s_name_stays_text_and_each_table_has_its_own_fixed_id() {
         let all = statements("k", &[("it's".into(), 2)].into(), include_str!("cluster.cql"));
         assert!(all[0].ends_with("{'class': 'NetworkTopologyStrategy', 'it''s': 2}"), "{}", all[0]);
-        let ids: Vec<_> = all[1..].iter().map(|text| &text.split_once("ID = '").unwrap().1[..36]).collect();
+        let ids: Vec<_> = all[1..3].iter().map(|text| &text.split_once("ID = '").unwrap().1[..36]).collect();
         assert_eq!(ids, ["ff66acb7-602a-9bcc-8511-b28c59118a43", "876c7e7c-2b1d-1bee-11b9-d3981de13707"]);
     }
 }

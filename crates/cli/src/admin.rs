@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
+use longhaul_console::Method;
 use longhaul_core::{BucketWidth, Consistency, KeyspaceName, Ttl};
 use serde_json::{Value, json};
-use ureq::http::Method;
 
-use crate::output::{cell, items, say, table};
-use crate::{DcCount, client, ring};
+use crate::{DcCount, client, gateways, ring};
+use longhaul_console::{cell, items, say, table};
 
 const NODE_COLUMNS: [&str; 14] = [
     "/name",
@@ -122,22 +122,28 @@ struct KeyspaceDefaults {
 
 pub(crate) fn status(args: &client::Args) -> Result<()> {
     let servers = args.servers()?;
-    let ask = |(name, server): &(String, client::Server)| {
+    let ask = |(name, server): &(String, longhaul_console::Server)| {
         server
             .get("/v1/status", &[])
             .unwrap_or_else(|error| json!({"name": name, "uplink": "unknown", "error": format!("{error:#}")}))
     };
     let mut gateways: Vec<_> = servers.gateways.iter().map(ask).collect();
     // With the node down, what the gateways hold matters most, so that is shown before the error.
-    let answer = args.node()?.get("/v1/status", &[]);
-    let mut nodes = Vec::new();
+    let node = args.node()?;
+    let (answer, mut nodes) = (node.get("/v1/status", &[]), Vec::new());
     match &answer {
         Ok(gateway) if gateway.get("uplink").is_some() => gateways.push(gateway.clone()),
         Ok(cluster) => nodes = items(&cluster["nodes"]).to_vec(),
         Err(_) => {}
     }
+    // Of those that cannot be asked, the cluster knows what they last reported.
+    let mut reported =
+        if nodes.is_empty() { Vec::new() } else { gateways::reported(&node).unwrap_or_default() };
+    let has_answered =
+        |name: &Value| gateways.iter().any(|asked| asked["name"] == *name && asked.get("error").is_none());
+    reported.retain(|gateway| gateway["state"] != "revoked" && !has_answered(&gateway["name"]));
     if args.json {
-        say(json!({"nodes": nodes, "gateways": gateways}))?;
+        say(json!({"nodes": nodes, "gateways": gateways, "reported_gateways": reported}))?;
     } else {
         for (rows, columns) in
             [(&with_percentages(&nodes), &NODE_COLUMNS[..]), (&gateways, &GATEWAY_COLUMNS[..])]
@@ -149,6 +155,9 @@ pub(crate) fn status(args: &client::Args) -> Result<()> {
                 problems(row).try_for_each(|problem| say(format!("{}: {problem}", cell(&row["name"]))))
             })?;
             say("")?;
+        }
+        if !reported.is_empty() {
+            gateways::show(&reported)?;
         }
     }
     answer.map(drop)
@@ -163,20 +172,7 @@ fn with_percentages(nodes: &[Value]) -> Vec<Value> {
 }
 
 fn problems(status: &Value) -> impl Iterator<Item = String> {
-    let errors = [&status["error"], &status["uplink_error"], &status["spool"]["error"]]
-        .into_iter()
-        .filter(|error| !error.is_null());
-    let held = items(&status["held"]).iter().map(|held| {
-        format!(
-            "held for a retry at {}: {}. Cause: {}",
-            cell(&held["consistency"]),
-            held["readings"],
-            cell(&held["reason"])
-        )
-    });
-    let full =
-        (status["spool"]["full"] == true).then(|| "the spool is full, so acks are withheld".to_owned());
-    errors.chain(items(&status["problems"])).map(cell).chain(held).chain(full).chain(ring::streaming(status))
+    status.get("error").into_iter().chain(items(&status["problems"])).map(cell).chain(ring::streaming(status))
 }
 
 pub(crate) fn compact(args: &client::Args) -> Result<()> {

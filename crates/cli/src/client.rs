@@ -1,21 +1,12 @@
-//! Finding servers, and calling their HTTP API.
+//! Finding the servers that a command is for.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use longhaul_console::{Server, items};
 use serde_json::Value;
-use ureq::RequestBuilder;
-use ureq::http::{Method, Request};
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
-use ureq::typestate::WithoutBody;
 
 use crate::ClusterFile;
-use crate::output::{cell, items};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Changes and compaction take as long as they take.
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -36,15 +27,6 @@ pub(crate) struct Args {
     /// Print JSON instead of a table
     #[arg(long, global = true, help_heading = "Output")]
     pub(crate) json: bool,
-}
-
-#[derive(Clone)]
-pub(crate) struct Server {
-    agent: ureq::Agent,
-    pub(crate) url: String,
-    token: String,
-    /// What to add when it cannot be reached.
-    remedy: &'static str,
 }
 
 pub(crate) struct Servers {
@@ -106,64 +88,6 @@ impl Args {
         } else {
             ", nor any other node in the cluster file. For a node that has joined since, give --url and --token"
         };
-        Ok(Server { remedy, ..nodes.swap_remove(first_up.unwrap_or(0)) })
-    }
-}
-
-impl Server {
-    pub(crate) fn new(url: &str, token: &str, ca: Option<&Path>) -> Result<Self> {
-        anyhow::ensure!(
-            url.starts_with("http://") || url.starts_with("https://"),
-            "{url}: begin the URL with http:// or https://"
-        );
-        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(longhaul_tls::provider());
-        if let Some(path) = ca {
-            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let roots = ureq::tls::parse_pem(&pem)
-                .filter_map(|item| if let Ok(PemItem::Certificate(root)) = item { Some(root) } else { None });
-            tls = tls.root_certs(RootCerts::from(roots));
-        }
-        // No proxy from the environment: over plain HTTP it would see the token.
-        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let agent = config.timeout_connect(Some(CONNECT_TIMEOUT)).tls_config(tls.build()).build().into();
-        Ok(Self { agent, url: url.trim_end_matches('/').into(), token: token.trim().into(), remedy: "" })
-    }
-
-    pub(crate) fn get(&self, path: &str, params: &[(&str, String)]) -> Result<Value> {
-        let request = self.with_params(self.agent.get(format!("{}{path}", self.url)), params);
-        self.answer(request.config().timeout_global(Some(READ_TIMEOUT)).build().call())
-    }
-
-    pub(crate) fn delete(&self, path: &str, params: &[(&str, String)]) -> Result<()> {
-        self.answer(self.with_params(self.agent.delete(format!("{}{path}", self.url)), params).call())
-            .map(drop)
-    }
-
-    pub(crate) fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request = request.header("Authorization", format!("Bearer {}", self.token));
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        self.answer(self.agent.run(request.body(body)?))
-    }
-
-    fn with_params(
-        &self,
-        request: RequestBuilder<WithoutBody>,
-        params: &[(&str, String)],
-    ) -> RequestBuilder<WithoutBody> {
-        let request = request.query_pairs(params.iter().map(|(name, value)| (*name, value.as_str())));
-        request.header("Authorization", format!("Bearer {}", self.token))
-    }
-
-    fn answer(&self, response: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Result<Value> {
-        let response = response.with_context(|| format!("cannot reach {}{}", self.url, self.remedy))?;
-        let (status, mut bytes) = (response.status(), Vec::new());
-        std::io::copy(&mut response.into_body().into_reader(), &mut bytes)?;
-        match serde_json::from_slice::<Value>(&bytes) {
-            Ok(answer) if status.is_success() => Ok(answer),
-            Ok(problem) => bail!("{} ({status})", cell(&problem["detail"])),
-            Err(_) if status == 204 => Ok(Value::Null),
-            Err(_) => bail!("{} answered {status}, and not as Longhaul does", self.url),
-        }
+        Ok(nodes.swap_remove(first_up.unwrap_or(0)).with_remedy(remedy))
     }
 }

@@ -9,10 +9,10 @@ use longhaul_gateway::Gateway;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::client::Server;
-use crate::output::{cell, items, say};
 use crate::simulate::Fleet;
 use crate::{ClusterFile, DcCount, init};
+use longhaul_console::Server;
+use longhaul_console::{cell, items, say};
 
 pub(crate) const DEFAULT_DIR: &str = "longhaul-dev";
 const SAMPLE_PERIOD_MS: u32 = 1000;

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use longhaul_core::KeyspaceName;
+use longhaul_gateway::{DEVICES_FILE, GatewayToml};
 use longhaul_tls::{Authority, Identity, Purpose, SecretHash, new_secret};
 
-use crate::files::{Files, NodeConfig};
-use crate::output::say;
+use crate::node_config::NodeConfig;
 use crate::{ClusterFile, DcCount, GatewayEntry, NodeEntry};
+use longhaul_console::Files;
+use longhaul_console::say;
 
 pub(crate) const DEFAULT_BASE_PORT: u16 = 7400;
 pub(crate) const BASE_PORTS: std::ops::RangeInclusive<i64> = 1..=65436;
@@ -18,6 +20,8 @@ pub(crate) const NODE_PORTS: [u16; 3] = [0, 1, 2];
 /// Nodes' ports lie below this offset.
 const FIRST_GATEWAY_OFFSET: u16 = 60;
 pub(crate) const HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
+
+const SHARED_DEVICE: &str = "[device]\ncertificate = \"any\"\npublishes_as = [\"*\"]\n";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -62,9 +66,9 @@ pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
 
     // Three authorities, so that a device can pass for no gateway, and a gateway's listener for no node.
     let (cluster_ca, gateway_ca, device_ca) = (
-        Authority::new("Longhaul cluster CA")?,
-        Authority::new("Longhaul gateway CA")?,
-        Authority::new("Longhaul device CA")?,
+        Authority::new("Longhaul cluster CA", longhaul_daemon::now())?,
+        Authority::new("Longhaul gateway CA", longhaul_daemon::now())?,
+        Authority::new("Longhaul device CA", longhaul_daemon::now())?,
     );
     files.add_pair(&dir.join("ca"), cluster_ca.own());
     files.add_pair(&dir.join("gateway-ca"), gateway_ca.own());
@@ -124,17 +128,19 @@ pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
         );
         let config = home.join("gateway.toml");
         let (keyspace, uplink) = (&args.keyspace, uplink_of(index.into(), &args.dc, &nodes));
-        let text = format!(
-            include_str!("gateway.toml.in"),
-            name = name,
-            keyspace = keyspace,
-            hash = hash,
-            http = http,
-            mqtt = mqtt,
-            mqtts = mqtts,
-            uplink = uplink
-        );
+        let (listen, authorities) = ([&http, &mqtts].map(String::as_str), "../");
+        let text = GatewayToml {
+            name: &name,
+            keyspace,
+            hash,
+            listen,
+            plain: Some(&mqtt),
+            authorities,
+            uplink: &uplink,
+        }
+        .text();
         files.add(&config, text);
+        files.add(&home.join(DEVICES_FILE), SHARED_DEVICE.into());
         gateways.push(GatewayEntry {
             name,
             config,

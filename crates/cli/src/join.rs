@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use longhaul_daemon::ConfigArgs;
 use longhaul_node::enrol::JoinToken;
-use longhaul_tls::{NodeKey, SecretHash};
+use longhaul_tls::SecretHash;
 use tokio_util::sync::CancellationToken;
 
-use crate::files::{Files, NodeConfig};
 use crate::init::{BASE_PORTS, DEFAULT_BASE_PORT, HOSTS, NODE_PORTS};
+use crate::node_config::NodeConfig;
+use longhaul_console::{Files, own_key};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -40,7 +41,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let token = JoinToken::parse(&args.token)?;
-    let config = args.dir.clone().unwrap_or_else(|| token.name.clone().into()).join("node.toml");
+    let config = args.dir.clone().unwrap_or_else(|| token.0.name.clone().into()).join("node.toml");
     let is_new = !config.exists();
     if is_new {
         let Some(enrolled) = stop.run_until_cancelled(enrol(&args, &token, &config)).await else {
@@ -51,14 +52,14 @@ pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let file = ConfigArgs { config, set: Vec::new() };
     let name: serde_json::Value = file.load()?;
     ensure!(
-        name["name"] == token.name,
+        name["name"] == token.0.name,
         "{} is the config of {}: name another --dir",
         file.config.display(),
         name["name"]
     );
     if !is_new {
         // A node that was taken out comes back with its old key and config. A member has no use for the token.
-        let key = read_key(&file.config.with_file_name("node.key"))?;
+        let key = own_key(&file.config.with_file_name("node.key"))?;
         if let Some(Err(cause)) = stop.run_until_cancelled(token.enrol(&key, Vec::new())).await {
             eprintln!("The node starts without the token: {cause}");
         }
@@ -80,12 +81,7 @@ async fn enrol(args: &Args, token: &JoinToken, config: &Path) -> Result<()> {
         std::net::TcpListener::bind(address)
             .with_context(|| format!("cannot listen on {address}: choose another --listen or --base-port"))?;
     }
-    let (key_path, mut files) = (config.with_file_name("node.key"), Files::default());
-    if !key_path.exists() {
-        files.add(&key_path, NodeKey::new_pem()?);
-        std::mem::take(&mut files).write()?;
-    }
-    let key = read_key(&key_path)?;
+    let (key, mut files) = (own_key(&config.with_file_name("node.key"))?, Files::default());
     let is_loopback = args.listen.is_loopback();
     ensure!(
         !is_loopback || token.is_for_loopback(),
@@ -102,7 +98,7 @@ async fn enrol(args: &Args, token: &JoinToken, config: &Path) -> Result<()> {
     ring_keys.extend(args.capacity.or(capacity).map(|capacity| format!("\ncapacity = {capacity}")));
     let listen = listen.map(|address| address.to_string());
     let text = NodeConfig {
-        name: &token.name,
+        name: &token.0.name,
         dc: &enrolment.dc,
         hash: SecretHash(enrolment.admin_token_sha256),
         listen: listen.each_ref().map(String::as_str),
@@ -111,14 +107,9 @@ async fn enrol(args: &Args, token: &JoinToken, config: &Path) -> Result<()> {
         ring_keys: &ring_keys,
     }
     .text();
-    files.add(&config.with_file_name("ca.pem"), token.ca.clone());
+    files.add(&config.with_file_name("ca.pem"), token.0.ca.clone());
     files.add(&config.with_file_name("node.pem"), enrolment.certificate);
     files.add_pair(&config.with_file_name("node-ca"), enrolment.issuer);
     files.add(config, text);
     files.write()
-}
-
-fn read_key(path: &Path) -> Result<NodeKey> {
-    let read = || anyhow::Ok(NodeKey::from_pem(&std::fs::read_to_string(path)?)?);
-    read().with_context(|| format!("cannot use {}", path.display()))
 }

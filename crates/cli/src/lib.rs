@@ -6,10 +6,10 @@ mod cluster_file;
 mod dc_count;
 mod delete;
 mod dev;
-mod files;
+mod gateways;
 mod init;
 mod join;
-mod output;
+mod node_config;
 mod read;
 mod ring;
 mod simulate;
@@ -53,6 +53,8 @@ enum Command {
     Delete(delete::Args),
     /// Show the state of nodes and gateways
     Status(client::Args),
+    /// Add, list and revoke gateways
+    Gateway(gateways::Args),
     /// Show who owns what, and add, replace or take out nodes
     Ring(ring::Args),
     /// Compare all replicas now, and mend what differs
@@ -77,6 +79,7 @@ pub fn main() -> ExitCode {
             Ok(())
         }),
         Command::Join(args) => serve(|stop| join::run(args, stop)),
+        Command::Gateway(args) => gateways::run(args),
         Command::Ring(args) => ring::run(args),
         Command::Repair(args) => ring::repair(&args),
         Command::Recover(args) => ring::recover(&args),
@@ -88,10 +91,7 @@ pub fn main() -> ExitCode {
         Command::Token(args) => admin::token(args),
         Command::Keyspace(args) => admin::keyspace(args),
     };
-    // `longhaul query … | head` is no failure.
-    longhaul_daemon::exit_code(
-        result.or_else(|error| if error.is::<output::ReaderLeft>() { Ok(()) } else { Err(error) }),
-    )
+    longhaul_daemon::exit_code(longhaul_console::unless_reader_left(result))
 }
 
 async fn open_node(args: &ConfigArgs) -> anyhow::Result<Node> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use longhaul_core::{Consistency, KeyspaceName};
 
 use crate::client;
-use crate::output::{items, put, say, table};
+use longhaul_console::{items, put, say, table};
 
 const PAGE_READINGS: u64 = 10_000;
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
+use longhaul_console::Method;
 use serde_json::{Value, json};
-use ureq::http::Method;
 
 use crate::client;
-use crate::output::{cell, items, say, table};
+use longhaul_console::{cell, items, say, table};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 

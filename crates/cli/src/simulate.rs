@@ -17,8 +17,8 @@ use longhaul_thermostat::Thermostat;
 use longhaul_thermostat::simulated::Room;
 use tokio_util::sync::CancellationToken;
 
-use crate::output::say;
 use crate::{ClusterFile, GatewayEntry};
+use longhaul_console::say;
 
 const MOST_OF_A_KIND: i64 = 10_000;
 const FLASH_BYTES: u32 = 16 << 10;

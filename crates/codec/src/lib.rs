@@ -4,6 +4,7 @@
 mod admission;
 mod block;
 mod column;
+pub mod greeting;
 mod readings;
 mod values;
 

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 /// Keys whose relative values count from the config file's directory.
-const PATH_KEYS: [&str; 6] = ["data_dir", "ca", "cert", "key", "client_ca", "password_file"];
+const PATH_KEYS: [&str; 7] = ["data_dir", "devices_file", "ca", "cert", "key", "client_ca", "password_file"];
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ConfigArgs {

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use longhaul_tls::Versions;
+use longhaul_tls::{Authority, Demand, Own, Versions};
+use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
-use crate::ConfigError;
+use crate::{ConfigError, Reloading};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 /// A whole site reconnects at once after a restart.
@@ -29,8 +30,8 @@ pub struct ListenerConfig {
     pub client_ca: Option<PathBuf>,
     #[serde(default)]
     pub allow_plaintext: bool,
-    #[serde(default)]
-    pub allow_anonymous: bool,
+    /// By default only on loopback, and there only without `client_ca`.
+    pub allow_anonymous: Option<bool>,
     #[serde(default = "default_max_connections")]
     pub max_connections: usize,
 }
@@ -44,78 +45,111 @@ fn default_max_connections() -> usize {
 pub enum Clients {
     /// They show a bearer token with each request.
     WithTokens,
-    /// Beyond loopback they need a certificate, unless the config names the exception.
-    Devices,
+    /// Beyond loopback they need a certificate or a password, unless the config names the exception.
+    Devices { have_passwords: bool },
     /// Always mutual TLS 1.3.
-    ClusterMembers,
+    Nodes,
+    /// The same, but a certificate that has ended gets in, to be renewed.
+    Gateways,
 }
 
 pub struct Peer {
     pub address: SocketAddr,
     /// Verified against the listener's `client_ca`.
     pub certificate: Option<CertificateDer<'static>>,
+    /// Whether a device may go on with no credentials.
+    pub may_be_anonymous: bool,
 }
 
 pub struct Listener {
     tcp: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Reloading<ServerConfig>>,
+    allows_anonymous: bool,
     max_connections: usize,
 }
 
 impl ListenerConfig {
-    /// `section` is this listener's name in the config.
-    pub fn bind(&self, section: &str, clients: Clients) -> Result<Listener, ConfigError> {
-        let refuse =
-            |key: &str, problem: &str| Err(ConfigError::new(format_args!("{section}.{key}"), problem));
-        let is_exposed = !self.listen.ip().to_canonical().is_loopback();
-        let tls = match (&self.cert, &self.key, &self.client_ca) {
-            (Some(_), None, _) => return refuse("key", "`cert` is set, so name its private key too"),
-            (None, Some(_), _) | (None, _, Some(_)) => {
-                return refuse("cert", "TLS needs `cert` and `key`: set both");
-            }
-            (_, _, None) if clients == Clients::ClusterMembers => {
-                return refuse(
-                    "client_ca",
-                    "this listener is always mutual TLS: set `cert`, `key` and `client_ca`",
-                );
-            }
-            (None, ..) if is_exposed && !self.allow_plaintext => {
-                let remedy = "set `cert` and `key`, or on a closed network `allow_plaintext = true`";
-                return refuse(
-                    "listen",
-                    &format!("{} is beyond loopback and has no TLS: {remedy}", self.listen),
-                );
-            }
-            (_, _, None) if is_exposed && clients == Clients::Devices && !self.allow_anonymous => {
-                let remedy = "set `client_ca`, or on a closed network `allow_anonymous = true`";
-                return refuse(
-                    "listen",
-                    &format!("{} is beyond loopback and asks for no credentials: {remedy}", self.listen),
-                );
-            }
-            (None, ..) => None,
-            (Some(cert), Some(key), client_ca) => {
-                let versions =
-                    if clients == Clients::ClusterMembers { Versions::Tls13 } else { Versions::Tls12And13 };
-                let config = longhaul_tls::server_config(cert, key, client_ca.as_deref(), versions);
-                Some(TlsAcceptor::from(config.map_err(|error| ConfigError::in_tls(section, error))?))
-            }
-        };
+    /// `section` is this listener's name in the config. `issuer` renews a node's certificate.
+    pub fn bind(
+        &self,
+        section: &str,
+        clients: Clients,
+        issuer: Option<Arc<Authority>>,
+    ) -> Result<Listener, ConfigError> {
+        let (tls, max_connections) = (self.load_tls(section, clients, issuer)?, self.max_connections);
         let listen = || {
             let socket = if self.listen.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(self.listen)?;
             socket.listen(BACKLOG_CONNECTIONS)
         };
-        match listen() {
-            Ok(tcp) => {
-                tracing::info!(tls = tls.is_some(), "{section} listens on {}", self.listen);
-                Ok(Listener { tcp, tls, max_connections: self.max_connections })
+        let tcp = listen().map_err(|error| {
+            let problem =
+                format!("cannot listen on {}: {error}. Free the port, or choose another", self.listen);
+            ConfigError::new(format_args!("{section}.listen"), problem)
+        })?;
+        tracing::info!(tls = tls.is_some(), "{section} listens on {}", self.listen);
+        let allows_anonymous = self.allow_anonymous.unwrap_or(!self.is_exposed() && self.client_ca.is_none());
+        Ok(Listener { tcp, tls, allows_anonymous, max_connections })
+    }
+
+    /// Finds what [`Self::bind`] would refuse, but for a port that is taken.
+    pub fn check(&self, section: &str, clients: Clients) -> Result<(), ConfigError> {
+        self.load_tls(section, clients, None).map(drop)
+    }
+
+    fn is_exposed(&self) -> bool {
+        !self.listen.ip().to_canonical().is_loopback()
+    }
+
+    fn load_tls(
+        &self,
+        section: &str,
+        clients: Clients,
+        issuer: Option<Arc<Authority>>,
+    ) -> Result<Option<Reloading<ServerConfig>>, ConfigError> {
+        let refuse =
+            |key: &str, problem: &str| Err(ConfigError::new(format_args!("{section}.{key}"), problem));
+        let (is_exposed, is_mutual) =
+            (self.is_exposed(), matches!(clients, Clients::Nodes | Clients::Gateways));
+        match (&self.cert, &self.key, &self.client_ca) {
+            (Some(_), None, _) => refuse("key", "`cert` is set, so name its private key too"),
+            (None, Some(_), _) | (None, _, Some(_)) => {
+                return refuse("cert", "TLS needs `cert` and `key`: set both");
             }
-            Err(error) => refuse(
-                "listen",
-                &format!("cannot listen on {}: {error}. Free the port, or choose another", self.listen),
-            ),
+            (_, _, None) if is_mutual => {
+                refuse("client_ca", "this listener is always mutual TLS: set `cert`, `key` and `client_ca`")
+            }
+            (None, ..) if is_exposed && !self.allow_plaintext => {
+                let remedy = "set `cert` and `key`, or on a closed network `allow_plaintext = true`";
+                refuse("listen", &format!("{} is beyond loopback and has no TLS: {remedy}", self.listen))
+            }
+            (_, _, None)
+                if is_exposed
+                    && clients == (Clients::Devices { have_passwords: false })
+                    && self.allow_anonymous.is_none() =>
+            {
+                let remedy = "set `client_ca`, add a device with `longhaul-gateway device add`, or on a closed network `allow_anonymous = true`";
+                refuse(
+                    "listen",
+                    &format!("{} is beyond loopback and asks for no credentials: {remedy}", self.listen),
+                )
+            }
+            (None, ..) => Ok(None),
+            (Some(cert), Some(key), client_ca) => {
+                let versions = if is_mutual { Versions::Tls13 } else { Versions::Tls12And13 };
+                let demand = match clients {
+                    Clients::Devices { .. } => Demand::ValidIfAny,
+                    Clients::Gateways => Demand::EverValid,
+                    Clients::WithTokens | Clients::Nodes => Demand::Valid,
+                };
+                let paths = [cert, key].into_iter().chain(client_ca).cloned().collect();
+                let (own, client_ca) = (Own { issuer, ..Own::new(cert, key) }, client_ca.clone());
+                let load = move || {
+                    longhaul_tls::server_config(&own, client_ca.as_deref().map(|ca| (ca, demand)), versions)
+                };
+                Reloading::new(paths, load).map(Some).map_err(|error| ConfigError::in_tls(section, error))
+            }
         }
     }
 }
@@ -143,12 +177,15 @@ impl Listener {
                     continue;
                 }
             };
-            let (tls, handle, stop) = (self.tls.clone(), handle.clone(), stop.clone());
+            let (handle, stop, may_be_anonymous) = (handle.clone(), stop.clone(), self.allows_anonymous);
+            let tls = self.tls.as_ref().map(|config| TlsAcceptor::from(config.get()));
             connections.spawn(async move {
                 // Boxed, or the handshake's state would weigh on every connection for life.
                 let opening = Box::pin(stop.run_until_cancelled(open(tcp, tls))).await;
                 match opening {
-                    Some(Ok((stream, certificate))) => handle(stream, Peer { address, certificate }).await,
+                    Some(Ok((stream, certificate))) => {
+                        handle(stream, Peer { address, certificate, may_be_anonymous }).await
+                    }
                     Some(Err(error)) => tracing::warn!("refused {address}: {error}"),
                     None => {}
                 }

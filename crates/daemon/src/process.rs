@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
 use std::thread::JoinHandle;
 
-use longhaul_core::{MICROS_PER_SECOND, Timestamp};
+use longhaul_core::MICROS_PER_SECOND;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -65,10 +65,6 @@ pub fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> std::io:
 /// Ends the process if `work` panics.
 pub fn vital<T>(work: impl FnOnce() -> T) -> T {
     std::panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort())
-}
-
-pub fn now() -> Timestamp {
-    Timestamp::from_micros(jiff::Timestamp::now().as_microsecond())
 }
 
 pub fn uptime_micros() -> i64 {

@@ -1,5 +1,6 @@
 //! The parts of the HTTP API that the gateway and the node share.
 
+mod metrics;
 mod page;
 mod params;
 mod problem;
@@ -17,6 +18,7 @@ use longhaul_daemon::Listener;
 use longhaul_tls::SecretHash;
 use tokio_util::sync::CancellationToken;
 
+pub use metrics::Metrics;
 pub use page::{latest_response, range_response};
 pub use params::{MAX_PAGE_READINGS, Params};
 pub use problem::Problem;

@@ -37,53 +37,51 @@ pub(crate) async fn run<S: Service>(
 ) {
     let mut wire =
         Wire { stream, input: BytesMut::new(), output: BytesMut::new(), read_bytes: READ_BYTES.start };
-    let greeting = close.run_until_cancelled(timeout(CONNECT_TIMEOUT, wire.read_connect(limits)));
-    let (mut protocol, connect) = match Box::pin(greeting).await {
-        Some(Ok(Ok(Some(greeting)))) => greeting,
-        Some(Ok(Err(Goodbye { reason, .. }))) => return tracing::warn!("refused {}: {reason}", peer.address),
-        _ => return,
-    };
-    let assigned_id = connect.client_id.is_empty().then(|| format!("longhaul-{:032x}", fastrand::u128(..)));
-    let client_id = assigned_id.as_ref().unwrap_or(&connect.client_id);
-    let Connect { clean_start, session_expiry_seconds, keep_alive_seconds, .. } = connect;
-    let welcome = match client_id.len() {
-        ..=MAX_CLIENT_ID_BYTES => service.connect(&Hello {
-            peer: &peer,
-            client_id,
-            clean_start,
-            session_expiry_seconds,
-            close: &close,
-        }),
-        _ => Err(format!("the client id is longer than {MAX_CLIENT_ID_BYTES} bytes")),
-    };
-    let outcome = welcome.as_ref().map(|welcome| welcome.session_present).map_err(String::as_str);
-    protocol.connack(outcome, assigned_id.as_deref(), limits, &mut wire.output);
-    match welcome {
-        Err(reason) => tracing::warn!("refused {}: {reason}", peer.address),
-        Ok(Welcome { session, .. }) => {
-            let (parked, tickets) = Default::default();
-            let mut state = State {
-                protocol,
-                session,
-                limits,
-                parked,
-                parked_bytes: 0,
-                stall: None,
-                tickets,
-                ending: None,
-            };
-            let patience =
-                (keep_alive_seconds > 0).then(|| Duration::from_millis(u64::from(keep_alive_seconds) * 1500));
-            state.converse(&mut wire, patience, &close).await;
-            if let Some(Ending::Goodbye(goodbye)) = state.ending {
-                if !close.is_cancelled() {
-                    tracing::warn!("closing {client_id:?} at {}: {}", peer.address, goodbye.reason);
-                }
-                state.protocol.disconnect(goodbye, &mut wire.output);
+    // Boxed, so that only what conversing needs weighs on a connection for life.
+    let greeting =
+        Box::pin(close.run_until_cancelled(greet(&mut wire, &peer, service, limits, &close))).await;
+    if let Some((mut state, client_id, patience)) = greeting.flatten() {
+        state.converse(&mut wire, patience, &close).await;
+        if let Some(Ending::Goodbye(goodbye)) = state.ending {
+            if !close.is_cancelled() {
+                tracing::warn!("closing {client_id:?} at {}: {}", peer.address, goodbye.reason);
             }
+            state.protocol.disconnect(goodbye, &mut wire.output);
         }
     }
     let _ = timeout(GRACE, async { wire.flush().await && wire.stream.shutdown().await.is_ok() }).await;
+}
+
+/// Reads the CONNECT and answers it. Returns the client's id too, and how long it may stay silent.
+async fn greet<S: Service>(
+    wire: &mut Wire,
+    peer: &Peer,
+    service: Arc<S>,
+    limits: Limits,
+    close: &CancellationToken,
+) -> Option<(Box<State<S::Session>>, String, Option<Duration>)> {
+    let refuse = |reason: &str| tracing::warn!("refused {}: {reason}", peer.address);
+    let connect = timeout(CONNECT_TIMEOUT, wire.read_connect(limits)).await.ok()?;
+    let (mut protocol, connect) = connect.inspect_err(|goodbye| refuse(&goodbye.reason)).ok()??;
+    let assigned_id = connect.client_id.is_empty().then(|| format!("longhaul-{:032x}", fastrand::u128(..)));
+    let client_id = assigned_id.as_ref().unwrap_or(&connect.client_id);
+    let Connect { clean_start, session_expiry_seconds, keep_alive_seconds, .. } = connect;
+    let (username, password) = (connect.username.as_deref(), connect.password.as_deref());
+    let hello = Hello { peer, client_id, username, password, clean_start, session_expiry_seconds, close };
+    let welcome = if client_id.len() > MAX_CLIENT_ID_BYTES || client_id.contains('\0') {
+        Err(format!("the client id is longer than {MAX_CLIENT_ID_BYTES} bytes, or holds a NUL"))
+    } else {
+        timeout(CONNECT_TIMEOUT, service.connect(&hello)).await.ok()?
+    };
+    let outcome = welcome.as_ref().map(|welcome| welcome.session_present).map_err(String::as_str);
+    protocol.connack(outcome, assigned_id.as_deref(), limits, &mut wire.output);
+    let Welcome { session, .. } = welcome.inspect_err(|reason| refuse(reason)).ok()?;
+    let (parked, tickets) = Default::default();
+    let state =
+        State { protocol, session, limits, parked, parked_bytes: 0, stall: None, tickets, ending: None };
+    let patience =
+        (keep_alive_seconds > 0).then(|| Duration::from_millis(u64::from(keep_alive_seconds) * 1500));
+    Some((Box::new(state), client_id.clone(), patience))
 }
 
 struct Wire {
@@ -205,7 +203,7 @@ impl<S: Session> State<S> {
                         self.ending = Some(Ending::ClientLeft);
                     }
                 }
-                () = &mut closed => self.end(Code::AdministrativeAction, "the server is stopping, or the client connected again"),
+                () = &mut closed => self.end(Code::AdministrativeAction, "the server is stopping, the client connected again, or its credentials have changed"),
                 () = &mut alarm => match patience {
                     Some(patience) if !in_grace && last_heard.elapsed() < patience => alarm.as_mut().reset(last_heard + patience),
                     _ => return self.end(Code::KeepAliveTimeout, "nothing came within one and a half keep-alive periods"),
@@ -290,7 +288,12 @@ impl<S: Session> State<S> {
                 self.protocol.publish(topic, payload, output);
                 self.protocol.ack(ack, Reason::Success, None, output);
             }
-            Reply::Close(reason) => {
+            Reply::Forbidden(reason)
+                if matches!(self.protocol, Protocol::V5(_)) && !matches!(ack, Ack::None) =>
+            {
+                self.protocol.ack(ack, Reason::NotAuthorized, Some(reason), output)
+            }
+            Reply::Close(reason) | Reply::Forbidden(reason) => {
                 // Acks keep their order, so none may follow the one that is left out.
                 self.tickets.clear();
                 self.parked.clear();

@@ -28,6 +28,8 @@ pub struct Limits {
 pub struct Hello<'a> {
     pub peer: &'a Peer,
     pub client_id: &'a str,
+    pub username: Option<&'a str>,
+    pub password: Option<&'a [u8]>,
     pub clean_start: bool,
     /// How long the session outlives the connection. `u32::MAX` is forever.
     pub session_expiry_seconds: u32,
@@ -44,7 +46,10 @@ pub trait Service: Send + Sync + 'static {
     type Session: Session;
 
     /// The error says why the client is not authorised.
-    fn connect(self: Arc<Self>, hello: &Hello<'_>) -> Result<Welcome<Self::Session>, String>;
+    fn connect(
+        self: Arc<Self>,
+        hello: &Hello<'_>,
+    ) -> impl Future<Output = Result<Welcome<Self::Session>, String>> + Send;
 }
 
 pub trait Session: Send + Sync {
@@ -76,6 +81,8 @@ pub enum Reply {
     Accepted,
     /// An ack with a reason. MQTT 3.1.1 has none, so there it is a plain ack.
     Explained(Reason, String),
+    /// The client may not publish this. MQTT 3.1.1 would take any ack for success, so there the connection ends.
+    Forbidden(String),
     /// An ack, after a QoS 0 message to the client.
     Answer {
         topic: &'static str,

@@ -28,6 +28,8 @@ pub(crate) enum Incoming {
 
 pub(crate) struct Connect {
     pub(crate) client_id: String,
+    pub(crate) username: Option<String>,
+    pub(crate) password: Option<Bytes>,
     pub(crate) clean_start: bool,
     pub(crate) keep_alive_seconds: u16,
     pub(crate) session_expiry_seconds: u32,
@@ -234,6 +236,8 @@ fn from_v3(packet: v3::Packet) -> Option<Incoming> {
         v3::Packet::Publish(publish) => Incoming::Publish(publish),
         v3::Packet::Connect(connect) => Incoming::Connect(Box::new(Connect {
             client_id: connect.client_id.to_string(),
+            username: connect.username.as_ref().map(ToString::to_string),
+            password: connect.password.clone(),
             clean_start: connect.clean_session,
             keep_alive_seconds: connect.keep_alive,
             session_expiry_seconds: if connect.clean_session { 0 } else { u32::MAX },
@@ -264,6 +268,8 @@ fn from_v5(packet: v5::Packet, codec: &mut v5::Codec) -> Option<Incoming> {
             codec.set_max_outbound_size(connect.max_packet_size.map_or(0, Into::into));
             Incoming::Connect(Box::new(Connect {
                 client_id: connect.client_id.to_string(),
+                username: connect.username.as_ref().map(ToString::to_string),
+                password: connect.password.clone(),
                 clean_start: connect.clean_start,
                 keep_alive_seconds: connect.keep_alive,
                 session_expiry_seconds: connect.session_expiry_interval_secs,

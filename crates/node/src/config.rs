@@ -53,7 +53,7 @@ pub(crate) struct RingConfig {
     pub(crate) cert: PathBuf,
     pub(crate) key: PathBuf,
     pub(crate) ca: PathBuf,
-    /// The authority for the certificates of nodes that join.
+    /// The authority that admits nodes and gateways, and renews their certificates.
     pub(crate) issuer: Option<IssuerConfig>,
     #[serde(default)]
     founders: Vec<String>,
@@ -73,6 +73,7 @@ pub(crate) struct RingConfig {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct IssuerConfig {
+    pub(crate) lifetime: Option<Ttl>,
     pub(crate) cert: PathBuf,
     pub(crate) key: PathBuf,
 }
@@ -97,7 +98,7 @@ impl RingConfig {
             key,
             client_ca,
             allow_plaintext: false,
-            allow_anonymous: false,
+            allow_anonymous: None,
             max_connections: RING_CONNECTIONS,
         }
     }

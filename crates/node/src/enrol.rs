@@ -1,46 +1,23 @@
-//! Join tokens, and trading one for a node's certificate.
-//!
-//! ```text
-//! "lhj_" | base64url of zstd of: version (1) | postcard: name, addresses, CA, key and certificate
-//! ```
-//!
-//! The token is a client certificate that may do nothing but enrol, so even this first contact is mutual
-//! TLS. The charter holds its hash for a day, and binds it to the first key that it is used for.
+//! Inviting a node, and trading its token for a certificate.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
-use std::path::Path;
 
 use anyhow::{Context, anyhow};
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use longhaul_backend::Error;
 use longhaul_codec::wire;
 use longhaul_core::Timestamp;
-use longhaul_daemon::ConfigError;
 use longhaul_ring::tcp::Dialer;
 use longhaul_ring::{Charter, Lane, Ring};
-use longhaul_tls::{
-    Authority, CertificateError, Identity, KeyAndCertificate, NodeKey, Purpose, SecretHash,
-    client_config_of_pem,
-};
+use longhaul_tls::{Identity, KeyAndCertificate, OwnKey, Purpose, SecretHash, Token, client_config_of_pem};
 use serde::{Deserialize, Serialize};
 
-use crate::Config;
+use crate::issuer::{Issuer, unusable};
 
-const PREFIX: &str = "lhj_";
-const VERSION: u8 = 1;
 const MOST_SEEDS: usize = 6;
-const MAX_TOKEN_BYTES: usize = 64 << 10;
 
-#[derive(Serialize, Deserialize)]
-pub struct JoinToken {
-    pub name: String,
-    seeds: Vec<String>,
-    pub ca: String,
-    credential: KeyAndCertificate,
-}
+pub struct JoinToken(pub Token);
 
 #[derive(Serialize, Deserialize)]
 struct Application {
@@ -63,42 +40,33 @@ pub struct Enrolment {
 }
 
 pub(crate) struct Registrar {
-    ring: Ring,
-    issuer: Authority,
-    ca: String,
-    admin_token: SecretHash,
+    pub(crate) ring: Ring,
+    pub(crate) issuer: Issuer,
+    pub(crate) admin_token: SecretHash,
 }
 
 impl JoinToken {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        let bytes = || {
-            zstd::bulk::decompress(
-                &BASE64_URL_SAFE_NO_PAD.decode(text.trim().strip_prefix(PREFIX)?).ok()?,
-                MAX_TOKEN_BYTES,
-            )
-            .ok()
-        };
-        let bytes =
-            bytes().context("this is no whole join token: copy all that `longhaul ring invite` printed")?;
-        let mut bytes = &bytes[..];
-        wire::take_version(&mut bytes, VERSION)?;
-        Ok(wire::take(&mut bytes)?)
+        Token::parse(text, Token::FOR_NODE)
+            .map(Self)
+            .context("this is no whole join token: copy all that `longhaul ring invite` printed")
     }
 
     /// Whether the cluster is all on one machine.
     pub fn is_for_loopback(&self) -> bool {
-        self.seeds.iter().all(|seed| {
+        self.0.addresses.iter().all(|seed| {
             seed.parse::<SocketAddr>().map_or(seed.starts_with("localhost:"), |seed| seed.ip().is_loopback())
         })
     }
 
     /// Asks the token's nodes in turn. It may be repeated with the same key.
-    pub async fn enrol(&self, key: &NodeKey, hosts: Vec<String>) -> anyhow::Result<Enrolment> {
-        let dialer =
-            Dialer::new(client_config_of_pem(&self.ca, &self.credential).map_err(|error| anyhow!(error))?);
-        let application = Application { public_key: key.public().into(), secret: key.secret().0, hosts };
+    pub async fn enrol(&self, key: &OwnKey, hosts: Vec<String>) -> anyhow::Result<Enrolment> {
+        let tls = client_config_of_pem(&self.0.ca, &self.0.credential, longhaul_daemon::now())
+            .map_err(|error| anyhow!(error))?;
+        let dialer = Dialer::new(move || tls.clone());
+        let application = Application { public_key: key.public(), secret: key.secret().0, hosts };
         let (message, mut failures) = (wire::encode(&application), Vec::new());
-        for address in &self.seeds {
+        for address in &self.0.addresses {
             match dialer.call(address, None, Lane::Control, message.clone()).await {
                 Ok(answer) => match wire::take::<Result<Enrolment, Error>>(&mut &answer[..])? {
                     Err(Error::Unavailable(cause)) => failures.push(format!("{address}: {cause}")),
@@ -112,31 +80,6 @@ impl JoinToken {
 }
 
 impl Registrar {
-    /// `None` if the config names no issuer.
-    pub(crate) fn open(config: &Config, ring: &Ring) -> Result<Option<Self>, ConfigError> {
-        let Some((ca, issuer)) =
-            config.ring.as_ref().and_then(|ring| Some((&ring.ca, ring.issuer.as_ref()?)))
-        else {
-            return Ok(None);
-        };
-        let read = |key: &str, path: &Path| {
-            std::fs::read_to_string(path)
-                .map_err(|error| ConfigError::new(key, format!("cannot read {}: {error}", path.display())))
-        };
-        let pair = KeyAndCertificate {
-            key: read("ring.issuer.key", &issuer.key)?,
-            certificate: read("ring.issuer.cert", &issuer.cert)?,
-        };
-        let issuer =
-            Authority::intermediate(pair).map_err(|error| ConfigError::new("ring.issuer.key", error))?;
-        Ok(Some(Self {
-            ring: ring.clone(),
-            issuer,
-            ca: read("ring.ca", ca)?,
-            admin_token: config.admin_token_sha256,
-        }))
-    }
-
     /// The token, and when it ends.
     pub(crate) async fn invite(
         &self,
@@ -145,23 +88,10 @@ impl Registrar {
         replaces: Option<&str>,
     ) -> Result<(String, Timestamp), Error> {
         longhaul_ring::check_name(name).map_err(Error::Invalid)?;
-        let identity = Identity::Invited { name: name.into() };
-        let credential =
-            self.issuer.issue(&Purpose::Member { identity: &identity, hosts: &[] }).map_err(unusable)?;
-        let fingerprint = credential.fingerprint().expect("a certificate that was just made");
-        let expires = self.ring.invite(name, dc, replaces, Some(fingerprint.0)).await?;
-        let (charter, mut bytes) = (self.ring.charter()?, vec![VERSION]);
-        wire::put(
-            &mut bytes,
-            &JoinToken {
-                name: name.into(),
-                seeds: seeds_for(&charter, name),
-                ca: self.ca.clone(),
-                credential,
-            },
-        );
-        let bytes = zstd::bulk::compress(&bytes, 19).expect("zstd compresses any bytes");
-        Ok((PREFIX.to_owned() + &BASE64_URL_SAFE_NO_PAD.encode(bytes), expires))
+        let (token, hash) = self.issuer.token(name)?;
+        let expires = self.ring.invite(name, dc, replaces, Some(hash.0)).await?;
+        let addresses = seeds_for(&*self.ring.charter()?, name);
+        Ok((Token { addresses, ..token }.text(Token::FOR_NODE), expires))
     }
 
     pub(crate) async fn enrol(
@@ -184,6 +114,7 @@ impl Registrar {
             (Identity::Node { name: name.into() }, Vec::from_iter(hosts.iter().map(String::as_str)));
         let certificate = self
             .issuer
+            .authority
             .certify(&Purpose::Member { identity: &identity, hosts: &hosts }, &public_key)
             .map_err(unusable)?;
         let charter =
@@ -195,7 +126,7 @@ impl Registrar {
             rack_and_capacity: replaced.map(|seat| (seat.rack.clone(), seat.capacity)),
             seeds: seeds_for(&charter, name),
             certificate,
-            issuer: self.issuer.own(),
+            issuer: self.issuer.authority.own(),
             admin_token_sha256: self.admin_token.0,
         })
     }
@@ -209,8 +140,4 @@ fn seeds_for(charter: &Charter, name: &str) -> Vec<String> {
     );
     seats.sort_by_key(|seat| (seat.dc != invitation.dc, &seat.name));
     seats.into_iter().take(MOST_SEEDS).map(|seat| seat.address.clone()).collect()
-}
-
-fn unusable(error: CertificateError) -> Error {
-    Error::Invalid(format!("cannot make the certificate: {error}"))
 }

@@ -2,41 +2,46 @@
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use longhaul_codec::greeting::{self, GREETING_TOPIC, HEALTH_TOPIC};
 use longhaul_codec::uplink::{
     BATCH_TOPIC, Batch, MAX_PACKET_BYTES, Outcome, RECEIPT_TOPIC, Receipt, Verdict, Write,
 };
 use longhaul_codec::{Block, DecodeError};
 use longhaul_core::KeyspaceName;
 use longhaul_mqtt::{Hello, Limits, Publish, Reply, Service, Session, Stall, Welcome};
-use longhaul_tls::Identity;
 use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
+use crate::gateways::Visitor;
 use crate::{Shared, compute};
 
 pub(crate) const LIMITS: Limits =
     Limits { max_packet_bytes: MAX_PACKET_BYTES, max_in_flight: NonZeroU16::new(8).unwrap() };
 
-#[derive(Clone)]
 pub(crate) struct GatewaySession {
-    node: Arc<Shared>,
-    /// The one keyspace that the gateway's certificate grants.
-    granted: KeyspaceName,
+    visitor: Arc<Visitor>,
+    _watch: AbortOnDropHandle<()>,
 }
 
 impl Service for Shared {
     type Session = GatewaySession;
 
-    fn connect(self: Arc<Self>, hello: &Hello<'_>) -> Result<Welcome<GatewaySession>, String> {
-        let Some(Identity::Gateway { name, keyspace }) =
-            hello.peer.certificate.as_ref().and_then(Identity::of)
-        else {
-            return Err("this port is for gateways, and the certificate is not a gateway's".into());
-        };
-        tracing::info!("gateway {name} connected from {}", hello.peer.address);
-        Ok(Welcome { session: GatewaySession { node: self, granted: keyspace }, session_present: false })
+    async fn connect(self: Arc<Self>, hello: &Hello<'_>) -> Result<Welcome<GatewaySession>, String> {
+        let visitor = Arc::new(Visitor::admit(self, hello.peer.certificate.as_deref())?);
+        tracing::info!("gateway {} connected from {}", visitor.name(), hello.peer.address);
+        let (watched, close) = (visitor.clone(), hello.close.clone());
+        let watch = tokio::spawn(async move {
+            watched.watch().await;
+            close.cancel();
+        });
+        Ok(Welcome {
+            session: GatewaySession { visitor, _watch: AbortOnDropHandle::new(watch) },
+            session_present: false,
+        })
     }
 }
 
@@ -44,8 +49,8 @@ impl Session for GatewaySession {
     type Ticket = JoinHandle<Reply>;
 
     fn publish(&mut self, publish: &Publish) -> Result<Self::Ticket, Stall> {
-        let batch = (publish.topic == BATCH_TOPIC).then(|| publish.payload.clone());
-        Ok(tokio::spawn(self.clone().take(batch)))
+        let (visitor, Publish { topic, payload, .. }) = (self.visitor.clone(), publish.clone());
+        Ok(tokio::spawn(async move { answer(&visitor, &topic, payload).await.unwrap_or_else(Reply::Close) }))
     }
 
     fn release(&mut self, _: NonZeroU16) -> Result<Self::Ticket, Stall> {
@@ -59,40 +64,56 @@ impl Session for GatewaySession {
     }
 }
 
-impl GatewaySession {
-    async fn take(self, batch: Option<Bytes>) -> Reply {
-        let batch = match batch.map(|bytes| Batch::decode(&bytes)) {
-            Some(Ok(batch)) => batch,
-            Some(Err(error)) => return Reply::Close(format!("a batch cannot be read: {error}")),
-            None => {
-                return Reply::Close(format!(
-                    "a node takes only batches, on {BATCH_TOPIC}: publish readings to a gateway"
-                ));
-            }
-        };
+async fn answer(visitor: &Visitor, topic: &str, payload: Bytes) -> Result<Reply, String> {
+    let unreadable = |error| format!("a message on {topic} cannot be read: {error}");
+    match topic {
+        BATCH_TOPIC => {
+            let granted = visitor.grant()?;
+            let receipt = visitor.node.take(granted, Batch::decode(&payload).map_err(unreadable)?).await;
+            Ok(Reply::Answer { topic: RECEIPT_TOPIC, payload: receipt.encode().into() })
+        }
+        GREETING_TOPIC => {
+            let welcome = visitor.welcome(greeting::decode(&payload).map_err(unreadable)?).await;
+            Ok(Reply::Answer {
+                topic: GREETING_TOPIC,
+                payload: greeting::encode(&welcome.map_err(|error| error.to_string())).into(),
+            })
+        }
+        HEALTH_TOPIC => {
+            visitor.grant()?;
+            visitor.note(greeting::decode(&payload).map_err(unreadable)?).await;
+            Ok(Reply::Accepted)
+        }
+        _ => Err(format!("a node takes only batches, on {BATCH_TOPIC}: publish readings to a gateway")),
+    }
+}
+
+impl Shared {
+    async fn take(&self, granted: &KeyspaceName, batch: Batch) -> Receipt {
         let outcomes = join_all(
             batch
                 .writes
                 .into_iter()
-                .map(async |write| self.store(write).await.unwrap_or_else(|refused| refused)),
+                .map(async |write| self.store(granted, write).await.unwrap_or_else(|refused| refused)),
         );
         // The gateway lets go of what this receipt does not refuse, and the backend has all that on disk.
-        let receipt = Receipt {
+        Receipt {
             id: batch.id,
             outcomes: outcomes.await,
-            stamp: self.node.backend.next_stamp().unwrap_or_default(),
+            stamp: self.backend.next_stamp().unwrap_or_default(),
             time: longhaul_daemon::now(),
-            is_degraded: self.node.backend.is_degraded(&self.granted),
-        };
-        Reply::Answer { topic: RECEIPT_TOPIC, payload: receipt.encode().into() }
+            is_degraded: self.backend.is_degraded(granted),
+        }
     }
 
-    async fn store(&self, Write { keyspace, level, block }: Write) -> Result<Outcome, Outcome> {
-        if keyspace != self.granted {
-            let reason = format!(
-                "this gateway's certificate grants the keyspace {:?}, not {keyspace:?}",
-                self.granted
-            );
+    async fn store(
+        &self,
+        granted: &KeyspaceName,
+        Write { keyspace, level, block }: Write,
+    ) -> Result<Outcome, Outcome> {
+        if keyspace != *granted {
+            let reason =
+                format!("this gateway's certificate grants the keyspace {granted:?}, not {keyspace:?}");
             return Err(Outcome::refused(Verdict::Retry, reason));
         }
         let retry = |error| Outcome::refused(Verdict::Retry, error);
@@ -101,11 +122,12 @@ impl GatewaySession {
                 if matches!(error, DecodeError::Newer(_)) { Verdict::Retry } else { Verdict::Rejected };
             Outcome::refused(verdict, error)
         };
-        let catalog = self.node.backend.catalog().map_err(retry)?;
+        let catalog = self.backend.catalog().map_err(retry)?;
         let keyspace = catalog.keyspace(&keyspace).map_err(retry)?;
         let size = Block::decoded_size(&block).map_err(unreadable)?;
-        let _reserved = self.node.batch_budget.reserve(size).await.map_err(retry)?;
+        let _reserved = self.batch_budget.reserve(size).await.map_err(retry)?;
         let block = compute(size, || Block::decode(block)).await.map_err(unreadable)?;
-        self.node.backend.write(keyspace, level, block).await.map_err(retry)
+        self.received_readings.fetch_add(block.readings().count() as u64, Ordering::Relaxed);
+        self.backend.write(keyspace, level, block).await.map_err(retry)
     }
 }

@@ -3,9 +3,13 @@
 mod api;
 mod config;
 pub mod enrol;
+mod gateways;
 mod intake;
+mod issuer;
 mod member;
 
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -19,6 +23,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 pub use config::Config;
+use issuer::Issuer;
 use member::Member;
 
 const BUDGET_BYTES: usize = 128 << 20;
@@ -40,7 +45,11 @@ struct Shared {
     backend: Box<dyn Backend>,
     /// If the backend is the ring.
     member: Option<Member>,
+    issuer: Option<Issuer>,
+    mqtt_address: SocketAddr,
     admin_token: SecretHash,
+    /// From gateways, since the start.
+    received_readings: AtomicU64,
     arrivals: Mutex<ArrivalClock>,
     /// Apart, so that slow uploads cannot hold up gateways.
     batch_budget: Budget,
@@ -50,10 +59,15 @@ struct Shared {
 impl Node {
     pub async fn open(config: Config) -> anyhow::Result<Self> {
         let data_dir = DataDir::lock(&config.data_dir)?;
-        let http = config.http.bind("http", Clients::WithTokens)?;
-        let mqtt = config.mqtt.bind("mqtt", Clients::ClusterMembers)?;
-        let (backend, member) = open_backend(&config).await?;
+        let issuer = Issuer::open(&config)?;
+        let authority = issuer.as_ref().map(|issuer| issuer.authority.clone());
+        let http = config.http.bind("http", Clients::WithTokens, authority.clone())?;
+        let mqtt = config.mqtt.bind("mqtt", Clients::Gateways, authority)?;
+        let (backend, member) = open_backend(&config, issuer.as_ref()).await?;
         let shared = Shared {
+            issuer,
+            mqtt_address: config.mqtt.listen,
+            received_readings: AtomicU64::default(),
             name: config.name,
             arrivals: Mutex::default(),
             backend,
@@ -84,7 +98,10 @@ impl Node {
     }
 }
 
-async fn open_backend(config: &Config) -> anyhow::Result<(Box<dyn Backend>, Option<Member>)> {
+async fn open_backend(
+    config: &Config,
+    issuer: Option<&Issuer>,
+) -> anyhow::Result<(Box<dyn Backend>, Option<Member>)> {
     let Config { name, dc, data_dir, .. } = config;
     if let Some(cassandra) = &config.backend.cassandra {
         if data_dir.read_dir()?.next().is_some() {
@@ -95,7 +112,7 @@ async fn open_backend(config: &Config) -> anyhow::Result<(Box<dyn Backend>, Opti
         }
         return Ok((Box::new(Cassandra::open(cassandra.clone(), name, dc).await?), None));
     }
-    let member = Member::start(config).await?;
+    let member = Member::start(config, issuer).await?;
     Ok((Box::new(member.ring.clone()), Some(member)))
 }
 

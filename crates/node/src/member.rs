@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use longhaul_daemon::{Clients, ConfigError};
+use longhaul_daemon::{Clients, ConfigError, Reloading};
 use longhaul_ring::Ring;
 use longhaul_ring::tcp::{self, Caller, Dialer, RealHost};
-use longhaul_tls::{TlsError, Versions, client_config};
+use longhaul_tls::{Own, Versions, client_config};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Config;
 use crate::enrol::Registrar;
+use crate::issuer::Issuer;
 
 pub(crate) struct Member {
     pub(crate) ring: Ring,
@@ -21,18 +22,22 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub(crate) async fn start(config: &Config) -> anyhow::Result<Self> {
+    pub(crate) async fn start(config: &Config, issuer: Option<&Issuer>) -> anyhow::Result<Self> {
         let (settings, mut listener, mut dialer) = (config.ring_settings()?, None, None);
         if let Some(ring) = &config.ring {
-            let in_ring = |error: TlsError| ConfigError::in_tls("ring", error);
-            dialer = Some(Dialer::new(
-                client_config(&ring.ca, Some((&ring.cert, &ring.key)), Versions::Tls13).map_err(in_ring)?,
-            ));
-            listener = Some(ring.listener().bind("ring", Clients::ClusterMembers)?);
+            let (ca, authority) = (ring.ca.clone(), issuer.map(|issuer| issuer.authority.clone()));
+            let own = Own { issuer: authority.clone(), ..Own::new(&ring.cert, &ring.key) };
+            let paths = vec![ca.clone(), own.cert.clone(), own.key.clone()];
+            let tls = Reloading::new(paths, move || client_config(&ca, Some(&own), Versions::Tls13));
+            let tls = tls.map_err(|error| ConfigError::in_tls("ring", error))?;
+            dialer = Some(Dialer::new(move || tls.get()));
+            listener = Some(ring.listener().bind("ring", Clients::Nodes, authority)?);
         }
         let ring = Ring::open(Arc::new(RealHost(dialer)), &config.data_dir, settings)
             .context("cannot open the node's data")?;
-        let registrar = Registrar::open(config, &ring)?.map(Arc::new);
+        let registrar = issuer.cloned().map(|issuer| {
+            Arc::new(Registrar { ring: ring.clone(), issuer, admin_token: config.admin_token_sha256 })
+        });
         let member = Self {
             ring: ring.clone(),
             registrar: registrar.clone(),

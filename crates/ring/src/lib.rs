@@ -13,6 +13,7 @@ mod clock;
 mod consensus;
 mod delete;
 mod durable;
+mod gateways;
 mod gossip;
 mod handover;
 mod hints;
@@ -38,7 +39,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use longhaul_backend::{Backend, Catalog, Change, Error, Keyspace, NodeStatus};
+use longhaul_backend::{Backend, Catalog, Change, Error, GatewayReport, Keyspace, NodeStatus};
 use longhaul_codec::Block;
 use longhaul_codec::uplink::Outcome;
 use longhaul_core::{Consistency, DeviceId, KeyspaceName, LatestQuery, Page, RangeQuery, Stamp, TimeRange};
@@ -209,6 +210,14 @@ impl Backend for Ring {
 
     async fn status(&self) -> Vec<NodeStatus> {
         self.0.status().await
+    }
+
+    async fn note_gateway(&self, report: GatewayReport) {
+        self.0.gateways.note(report);
+    }
+
+    async fn gateway_reports(&self) -> Result<Vec<GatewayReport>, Error> {
+        self.0.gateway_reports().await
     }
 
     async fn close(&self) {

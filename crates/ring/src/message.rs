@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::charter::Version;
 use crate::node::Node;
 use crate::{
-    Charter, Lane, NodeId, Seat, admin, consensus, delete, gossip, handover, read, repair, status, write,
+    Charter, Lane, NodeId, Seat, admin, consensus, delete, gateways, gossip, handover, read, repair, status,
+    write,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -137,6 +138,7 @@ calls! {
     Fetch(repair::Fetch) -> longhaul_store::Mutation: Repair, HOUR, FENCED;
     Deletions(repair::FetchDeletions) -> repair::DeletionPage: Repair, HOUR, FENCED;
     Chore(admin::Chore) -> u64: Repair, 24 * HOUR, UNFENCED;
+    Gateways(gateways::AskGateways) -> Vec<longhaul_backend::GatewayReport>: Read, 5, UNFENCED;
 }
 
 impl From<Error> for Failure {

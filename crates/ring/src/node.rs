@@ -49,6 +49,7 @@ pub(crate) struct Node {
     pub(crate) hints: Hints,
     pub(crate) repair: Repair,
     pub(crate) handover: Handover,
+    pub(crate) gateways: crate::gateways::Heard,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -118,6 +119,7 @@ impl Node {
             hints: Hints::open(disk, &dir.join("hints"), settings.hints)?,
             repair: Repair::default(),
             handover: Handover::default(),
+            gateways: Default::default(),
             settings,
             host,
             tasks,

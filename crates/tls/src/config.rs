@@ -1,16 +1,22 @@
 //! rustls configurations from PEM files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::WantsClientCert;
+use longhaul_core::Timestamp;
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject, SectionKind};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, SupportedProtocolVersion};
+use rustls::sign::CertifiedKey;
+use rustls::{
+    ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, SupportedProtocolVersion, WantsVerifier,
+};
 
-use crate::KeyAndCertificate;
+use crate::renewing::Renewing;
+use crate::verify::{OfClients, OfServers};
+use crate::{Authority, Certificate, Demand, KeyAndCertificate};
 
 /// `key` names the config key whose file is at fault.
 #[derive(Debug, thiserror::Error)]
@@ -28,56 +34,91 @@ pub enum Versions {
     Tls12And13,
 }
 
-/// With `client_ca`, a client must show a certificate that it signed.
+/// The files of a certificate and its key.
+#[derive(Clone)]
+pub struct Own {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    /// It renews the certificate, if that is a node's.
+    pub issuer: Option<Arc<Authority>>,
+}
+
 pub fn server_config(
-    cert: &Path,
-    key: &Path,
-    client_ca: Option<&Path>,
+    own: &Own,
+    client_ca: Option<(&Path, Demand)>,
     versions: Versions,
 ) -> Result<Arc<ServerConfig>, TlsError> {
     let builder = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(versions.list())
         .expect("ring has them");
     let builder = match client_ca {
-        Some(path) => {
+        Some((path, demand)) => {
             let verifier =
                 WebPkiClientVerifier::builder_with_provider(roots("client_ca", path)?, provider()).build();
-            builder.with_client_cert_verifier(verifier.map_err(unusable("client_ca", path))?)
+            builder.with_client_cert_verifier(Arc::new(OfClients(
+                verifier.map_err(unusable("client_ca", path))?,
+                demand,
+            )))
         }
         None => builder.with_no_client_auth(),
     };
-    let config = builder.with_single_cert(certificates("cert", cert)?, private_key(key)?);
-    config.map(Arc::new).map_err(unusable("key", key))
+    Ok(Arc::new(builder.with_cert_resolver(own.load()?)))
 }
 
-/// Trusts `ca` alone. `own` is a certificate and its key.
+/// Trusts `ca` alone.
 pub fn client_config(
     ca: &Path,
-    own: Option<(&Path, &Path)>,
+    own: Option<&Own>,
     versions: Versions,
 ) -> Result<Arc<ClientConfig>, TlsError> {
-    let builder = versions.client(roots("ca", ca)?);
-    let Some((cert, key)) = own else { return Ok(Arc::new(builder.with_no_client_auth())) };
-    let config = builder.with_client_auth_cert(certificates("cert", cert)?, private_key(key)?);
-    config.map(Arc::new).map_err(unusable("key", key))
+    let builder = versions.client().with_root_certificates(roots("ca", ca)?);
+    Ok(Arc::new(match own {
+        Some(own) => builder.with_client_cert_resolver(own.load()?),
+        None => builder.with_no_client_auth(),
+    }))
 }
 
-/// As [`client_config`] with TLS 1.3, from the texts themselves.
+/// For one connection to a node, from a machine whose clock says `now` and may be behind.
 pub fn client_config_of_pem(
     ca: &str,
     own: &KeyAndCertificate,
+    now: Timestamp,
 ) -> Result<Arc<ClientConfig>, Box<dyn std::error::Error + Send + Sync>> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
     let chain = CertificateDer::pem_slice_iter(own.certificate.as_bytes()).collect::<Result<_, _>>()?;
     let key = PrivateKeyDer::from_pem_slice(own.key.as_bytes())?;
-    Ok(Arc::new(Versions::Tls13.client(roots.into()).with_client_auth_cert(chain, key)?))
+    let now = Certificate::from_pem(&own.certificate).map_or(now, |own| now.max(own.valid.first));
+    let verifier =
+        OfServers(WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?, now);
+    let builder = Versions::Tls13.client().dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(Arc::new(builder.with_client_auth_cert(chain, key)?))
+}
+
+impl Own {
+    pub fn new(cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self { cert: cert.into(), key: key.into(), issuer: None }
+    }
+
+    /// The two files' texts.
+    pub fn read(&self) -> Result<KeyAndCertificate, TlsError> {
+        self.load()?;
+        let read = |key, path| std::fs::read_to_string(path).map_err(unusable(key, path));
+        Ok(KeyAndCertificate { certificate: read("cert", &self.cert)?, key: read("key", &self.key)? })
+    }
+
+    fn load(&self) -> Result<Arc<Renewing>, TlsError> {
+        let pair =
+            CertifiedKey::from_der(certificates("cert", &self.cert)?, private_key(&self.key)?, &provider());
+        Ok(Arc::new(Renewing::new(pair.map_err(unusable("key", &self.key))?, self.issuer.clone())))
+    }
 }
 
 impl Versions {
-    fn client(self, roots: Arc<RootCertStore>) -> ConfigBuilder<ClientConfig, WantsClientCert> {
-        let builder = ClientConfig::builder_with_provider(provider()).with_protocol_versions(self.list());
-        builder.expect("ring has them").with_root_certificates(roots)
+    fn client(self) -> ConfigBuilder<ClientConfig, WantsVerifier> {
+        ClientConfig::builder_with_provider(provider())
+            .with_protocol_versions(self.list())
+            .expect("ring has them")
     }
 
     fn list(self) -> &'static [&'static SupportedProtocolVersion] {

@@ -25,7 +25,7 @@ pub enum Identity {
         name: String,
         keyspace: KeyspaceName,
     },
-    /// A join token. It may ask once for the certificate of this node, and do nothing else.
+    /// A token. It may ask once for the certificate of this node or gateway, and do nothing else.
     Invited {
         name: String,
     },
@@ -34,7 +34,7 @@ pub enum Identity {
 impl Identity {
     /// Reads the identity of a certificate that TLS has already verified.
     pub fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
-        webpki::EndEntityCert::try_from(certificate).ok()?.valid_uri_names().find_map(Self::from_uri)
+        crate::Certificate::from_der(certificate)?.identity
     }
 
     pub fn name(&self) -> &str {
@@ -42,7 +42,7 @@ impl Identity {
         name
     }
 
-    fn from_uri(uri: &str) -> Option<Self> {
+    pub(crate) fn from_uri(uri: &str) -> Option<Self> {
         match uri.strip_prefix("longhaul://")?.split('/').collect::<Vec<_>>()[..] {
             ["node", name] => Some(Self::Node { name: name.into() }),
             ["invited", name] => Some(Self::Invited { name: name.into() }),

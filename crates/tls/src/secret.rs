@@ -8,9 +8,13 @@ use ring::{digest, rand};
 use serde::Deserialize;
 
 pub fn new_secret() -> String {
-    let random =
-        rand::generate::<[u8; 32]>(&rand::SystemRandom::new()).expect("the kernel gives random bytes");
-    format!("lh_{}", BASE64_URL_SAFE_NO_PAD.encode(random.expose()))
+    format!("lh_{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>()))
+}
+
+pub(crate) fn random<const BYTES: usize>() -> [u8; BYTES] {
+    let mut bytes = [0; BYTES];
+    rand::SecureRandom::fill(&rand::SystemRandom::new(), &mut bytes).expect("the kernel gives random bytes");
+    bytes
 }
 
 /// A token's SHA-256. Configs hold it in hexadecimal.

@@ -37,10 +37,26 @@ impl Intake {
         buffer.told_booted_at.map(|booted_at| booted_at.plus_micros(buffer.board.uptime_micros()))
     }
 
+    /// A clock that is ahead would take a node's certificate for ended, so this is the earlier of the two that are set.
+    pub(crate) fn time_for_certificates(&self) -> Timestamp {
+        self.sure_time()
+            .into_iter()
+            .chain([self.board.wall()])
+            .filter(|time| !time.is_unset())
+            .min()
+            .unwrap_or_default()
+    }
+
     /// How far the board's own clock is ahead, if it is known to be off.
     pub(crate) fn wall_error_seconds(&self) -> Option<i64> {
         let (sure, wall) = (self.sure_time()?, self.board.wall());
         (!agree(sure, wall)).then(|| (wall.micros() - sure.micros()) / MICROS_PER_SECOND)
+    }
+
+    /// Whether it has not even a fair guess.
+    pub(crate) fn is_in_the_dark(&self) -> bool {
+        let guess = self.buffer.lock().guess;
+        guess.is_some_and(|guess| self.spool.timeline().doubts(guess))
     }
 
     /// A node read `time` from its clock at some moment of the last `round_trip`.

@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Buffer, Intake};
+use crate::devices::Login;
 use crate::spool::record::Note;
 use crate::spool::timeline::Dating;
 use crate::spool::{Fate, Lane, Target, Waiter};
@@ -33,6 +34,7 @@ thread_local! {
 pub(crate) struct Device {
     intake: Arc<Intake>,
     client_id: String,
+    login: Option<Arc<Login>>,
     connection: u64,
     has_published: bool,
     /// Of the call that stalled.
@@ -83,14 +85,29 @@ enum Payload<'a> {
 impl Service for Intake {
     type Session = Device;
 
-    fn connect(self: Arc<Self>, hello: &Hello<'_>) -> Result<Welcome<Device>, String> {
+    async fn connect(self: Arc<Self>, hello: &Hello<'_>) -> Result<Welcome<Device>, String> {
+        let login = self.devices.log_in(hello).await?.map(Arc::new);
+        // One device cannot take over another's session.
+        let client_id = login
+            .as_ref()
+            .map_or(hello.client_id.into(), |login| format!("{}\0{}", login.name, hello.client_id));
         let mut guard = self.buffer.lock();
         let buffer = &mut *guard;
-        let (connection, session_present) = buffer.sessions.connect(hello, &mut buffer.open);
+        let (connection, session_present) =
+            buffer.sessions.connect(&client_id, hello, login.clone(), &mut buffer.open);
         self.end_message(guard);
-        let client_id = hello.client_id.into();
-        let session =
-            Device { intake: self, client_id, connection, has_published: false, need: Need::default() };
+        let session = Device {
+            intake: self,
+            client_id,
+            login,
+            connection,
+            has_published: false,
+            need: Need::default(),
+        };
+        // From here on a change closes the connection. One may have come while the password was checked.
+        if session.login.as_ref().is_some_and(|login| !login.stands_in(&session.intake.devices.list())) {
+            return Err("the device's credentials have just changed".into());
+        }
         Ok(Welcome { session, session_present })
     }
 }
@@ -183,7 +200,11 @@ impl Session for Device {
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        more.problem.take().map_or(Reply::Accepted, |(code, reason)| Reply::Explained(code, reason))
+        match more.problem.take() {
+            None => Reply::Accepted,
+            Some((Reason::NotAuthorized, reason)) => Reply::Forbidden(reason),
+            Some((code, reason)) => Reply::Explained(code, reason),
+        }
     }
 }
 
@@ -200,6 +221,13 @@ impl Device {
                 _ => return Err(bad_topic(&"publish to sensors/DEVICE or sensors/DEVICE/METRIC")),
             };
         DeviceId::check(device).map_err(|error| bad_topic(&error))?;
+        if let Some(Login { name, .. }) = self.login.as_deref().filter(|login| !login.may_publish_as(device))
+        {
+            return Err((
+                Reason::NotAuthorized,
+                format!("{name:?} may not publish as {device:?}: see `device add --publish-as`"),
+            ));
+        }
 
         let mut options = self.intake.defaults;
         for (name, value) in publish.properties.iter().flat_map(|properties| &properties.user_properties) {

@@ -18,6 +18,7 @@ use longhaul_mqtt::Stall;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
+use crate::devices::{Devices, List};
 use crate::spool::Spool;
 use crate::spool::record::RecordWriter;
 use crate::spool::timeline::Guess;
@@ -37,6 +38,7 @@ pub(crate) struct Intake {
     pub(crate) spool: Arc<Spool>,
     pub(crate) board: Arc<dyn Board>,
     witnesses: Mutex<Witnesses>,
+    pub(crate) devices: Devices,
     keyspace: KeyspaceName,
     defaults: WriteOptions,
     buffer: Mutex<Buffer>,
@@ -83,6 +85,7 @@ impl Intake {
     pub(crate) fn new(
         spool: Arc<Spool>,
         board: Arc<dyn Board>,
+        devices: Devices,
         sessions: Vec<StoredSession>,
         config: &Config,
     ) -> Self {
@@ -109,7 +112,8 @@ impl Intake {
         let (has_work, synced, progress) = Default::default();
         let (keyspace, defaults, buffer) = (config.keyspace.clone(), config.defaults, Mutex::new(buffer));
         let witnesses = Mutex::new(Witnesses { trusts_wall: config.trust_clock, by_cluster: None });
-        let intake = Self { spool, board, witnesses, keyspace, defaults, buffer, has_work, synced, progress };
+        let intake =
+            Self { spool, board, witnesses, devices, keyspace, defaults, buffer, has_work, synced, progress };
         intake.check_clock();
         intake
     }
@@ -135,6 +139,14 @@ impl Intake {
     /// Makes later writes here win over all that the cluster had accepted by `stamp`.
     pub(crate) fn observe(&self, stamp: Stamp) {
         self.buffer.lock().stamps.observe(stamp);
+    }
+
+    pub(crate) fn close_outdated_logins(&self, list: &List) {
+        self.buffer.lock().sessions.close_outdated(list);
+    }
+
+    pub(crate) fn connected_devices(&self) -> usize {
+        self.buffer.lock().sessions.connected()
     }
 
     pub(crate) fn close(&self) {

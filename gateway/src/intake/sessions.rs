@@ -4,12 +4,14 @@
 //! readings that they concern.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use longhaul_mqtt::Hello;
 use tokio_util::sync::CancellationToken;
 
+use crate::devices::{List, Login};
 use crate::spool::record::{Note, RecordWriter};
 
 /// Past this, the sessions that have been away longest are forgotten.
@@ -33,7 +35,7 @@ struct Session {
 }
 
 enum Presence {
-    Connected(u64, CancellationToken),
+    Connected(u64, CancellationToken, Option<Arc<Login>>),
     AwaySince(Instant),
 }
 
@@ -65,40 +67,57 @@ impl Sessions {
     }
 
     /// Returns the connection's number, and whether it resumes a session.
-    pub(super) fn connect(&mut self, hello: &Hello<'_>, notes: &mut RecordWriter) -> (u64, bool) {
+    pub(super) fn connect(
+        &mut self,
+        client: &str,
+        hello: &Hello<'_>,
+        login: Option<Arc<Login>>,
+        notes: &mut RecordWriter,
+    ) -> (u64, bool) {
         let mut resumed = None;
-        if let Some(old) = self.by_client.remove(hello.client_id) {
+        if let Some(old) = self.by_client.remove(client) {
             let has_expired = match &old.presence {
                 Presence::AwaySince(left) => left.elapsed() >= old.expiry,
-                Presence::Connected(_, close) => {
+                Presence::Connected(_, close, _) => {
                     close.cancel();
                     old.expiry.is_zero()
                 }
             };
-            if hello.clean_start || has_expired {
-                old.forget(hello.client_id, notes)
-            } else {
-                resumed = Some(old)
-            }
+            if hello.clean_start || has_expired { old.forget(client, notes) } else { resumed = Some(old) }
         }
         self.make_room(notes);
         self.connections += 1;
         let (presence, was_present) =
-            (Presence::Connected(self.connections, hello.close.clone()), resumed.is_some());
+            (Presence::Connected(self.connections, hello.close.clone(), login), resumed.is_some());
         let (is_stored, held) = resumed.map(|old| (old.is_stored, old.held)).unwrap_or_default();
         let expiry = Duration::from_secs(hello.session_expiry_seconds.into());
-        self.by_client.insert(hello.client_id.into(), Session { presence, expiry, is_stored, held });
+        self.by_client.insert(client.into(), Session { presence, expiry, is_stored, held });
         (self.connections, was_present)
     }
 
     pub(super) fn disconnect(&mut self, client: &str, connection: u64, notes: &mut RecordWriter) {
-        let is_current = |session: &&mut Session| matches!(session.presence, Presence::Connected(number, _) if number == connection);
+        let is_current = |session: &&mut Session| matches!(session.presence, Presence::Connected(number, ..) if number == connection);
         let Some(session) = self.by_client.get_mut(client).filter(is_current) else { return };
         session.presence = Presence::AwaySince(Instant::now());
         if session.expiry.is_zero()
             && let Some(session) = self.by_client.remove(client)
         {
             session.forget(client, notes);
+        }
+    }
+
+    pub(super) fn connected(&self) -> usize {
+        self.by_client.values().filter(|session| matches!(session.presence, Presence::Connected(..))).count()
+    }
+
+    /// Closes the connections of devices whose entries have changed. Those that still may, log in again.
+    pub(super) fn close_outdated(&self, list: &List) {
+        for session in self.by_client.values() {
+            if let Presence::Connected(_, close, Some(login)) = &session.presence
+                && !login.stands_in(list)
+            {
+                close.cancel();
+            }
         }
     }
 

@@ -142,7 +142,8 @@ impl Lanes {
                     status.backlog_bytes_a_reading =
                         log.bytes() as f64 / (log.end().seq - log.start().seq).max(1) as f64;
                 }
-                Lane::Held(_) | Lane::Rejected => {}
+                Lane::Rejected => status.kept_rejected = count,
+                Lane::Held(_) => {}
             }
             if count > 0 && *lane != Lane::Rejected {
                 status.waiting.insert(lane.clone(), (count, queue.last_refusal.clone()));

@@ -30,6 +30,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use longhaul_codec::greeting::Ledger;
 use longhaul_codec::uplink::{Outcome, Write};
 use longhaul_core::{Consistency, KeyspaceName, Stamp, Timestamp};
 use longhaul_log::{Disk, Position, Reader, Record, View};
@@ -66,19 +67,6 @@ pub(crate) enum Lane {
     Backlog,
 }
 
-/// Readings since the data directory was made. `accepted` is the sum of the others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct Ledger {
-    pub(crate) accepted: u64,
-    pub(crate) forwarded: u64,
-    pub(crate) pending: u64,
-    pub(crate) expired: u64,
-
-    pub(crate) evicted: u64,
-    pub(crate) rejected: u64,
-    pub(crate) damaged: u64,
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Status {
     pub(crate) ledger: Ledger,
@@ -88,6 +76,8 @@ pub(crate) struct Status {
     pub(crate) waiting: BTreeMap<Lane, (u64, Option<String>)>,
     /// What those lanes take, but for the intake.
     pub(crate) shelved_bytes: u64,
+    /// Of the rejected readings, those that are still in the spool.
+    pub(crate) kept_rejected: u64,
     pub(crate) backlog_end_seq: u64,
     pub(crate) backlog_bytes_a_reading: f64,
     timeline: Arc<Timeline>,
@@ -101,13 +91,6 @@ pub(crate) struct Spool {
     intake: View,
     waiters: Mutex<Waiters>,
     max_bytes: u64,
-}
-
-impl Ledger {
-    /// Readings that left the intake and did not reach the cluster.
-    pub(crate) fn losses(&self) -> u64 {
-        self.rejected + self.damaged + self.evicted
-    }
 }
 
 impl Status {

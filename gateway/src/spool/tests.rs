@@ -237,7 +237,7 @@ fn stamps_rise_across_a_power_cut_with_no_checkpoint_since() {
 }
 
 #[test]
-fn a_node_that_sends_no_receipt_is_noticed_within_30_seconds() {
+fn l3_a_node_that_sends_no_receipt_is_noticed_within_30_seconds() {
     let (spool, start) = (open(&FakeDisk::default()), Instant::now());
     let mut forwarder = Forwarder::new(&spool, Settings::default(), start).unwrap();
     let noticed = (0..30).find(|&second| forwarder.poll_batch(start + Duration::from_secs(second)).is_err());

@@ -211,9 +211,7 @@ impl<'a> Forwarder<'a> {
     fn next_cargo(&mut self, now: Instant) -> io::Result<Option<Cargo>> {
         // The first receipt shows the round trip, and brings the cluster's clocks.
         let Some(last_sent) = self.last_sent else { return Ok(Some(Cargo::Heartbeat)) };
-        let may_send = self.in_flight.len() < MOST_IN_FLIGHT
-            && now >= self.pace.paid_at
-            && !self.spool.timeline().is_guessing();
+        let may_send = self.in_flight.len() < MOST_IN_FLIGHT && now >= self.pace.paid_at;
         let cargo = if may_send { self.next_readings(now)? } else { None };
         Ok(cargo.or((self.in_flight.is_empty() && now >= last_sent + HEARTBEAT).then_some(Cargo::Heartbeat)))
     }

@@ -1,8 +1,9 @@
 //! The connection to the cluster: MQTT 5 over mutual TLS, to the first node that answers. While a better
 //! node may be had, the gateway keeps looking for it.
 
+pub(crate) mod credentials;
 pub(crate) mod forwarder;
-mod link;
+pub(crate) mod link;
 mod pace;
 mod pauses;
 #[cfg(test)]
@@ -11,20 +12,20 @@ mod tests;
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use futures_util::future::join_all;
+use longhaul_codec::greeting::{Greeting, HEALTH_EVERY_SECONDS, Welcome};
 use longhaul_codec::uplink::{Batch, Receipt, Write};
-use longhaul_core::{Consistency, Stamp};
+use longhaul_core::{Consistency, Stamp, Timestamp};
 use longhaul_daemon::{ConfigError, split_addresses};
-use longhaul_tls::Versions;
 use parking_lot::Mutex;
-use rumqttc::TlsConfiguration;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::Shared;
-use crate::config::UplinkConfig;
+use crate::intake::Intake;
 use crate::spool::Lane;
+use crate::{Config, Shared};
+use credentials::Credentials;
 use forwarder::{BACKLOG_FROM_READINGS, Forwarder, Settings};
 use link::Link;
 
@@ -35,11 +36,14 @@ const NEWEST_READINGS: usize = 2048;
 const BACKOFF_MS: std::ops::RangeInclusive<u64> = 100..=8000;
 /// Between looks for a better node. Each costs a TLS handshake with those that answer.
 const LOOK_PAUSE_MS: std::ops::RangeInclusive<u64> = 2000..=30_000;
+/// The renewed certificate may itself be why nodes refuse, so every so many rounds go without it.
+const ORIGINAL_EVERY_ROUNDS: u32 = 4;
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Uplink {
-    nodes: Vec<(String, u16)>,
-    tls: TlsConfiguration,
+    name: String,
+    pub(crate) nodes: Vec<(String, u16)>,
+    pub(crate) credentials: Credentials,
     settings: Settings,
     state: Mutex<LinkState>,
 }
@@ -53,9 +57,8 @@ pub(crate) struct LinkState {
 }
 
 impl Uplink {
-    pub(crate) fn new(config: &UplinkConfig) -> Result<Self, ConfigError> {
+    pub(crate) fn new(Config { name, data_dir, uplink: config, .. }: &Config) -> Result<Self, ConfigError> {
         let nodes = split_addresses("uplink.nodes", &config.nodes)?;
-        let tls = longhaul_tls::client_config(&config.ca, Some((&config.cert, &config.key)), Versions::Tls13);
         let cap =
             config.max_bytes_per_second.within("uplink.max_bytes_per_second", 100..=UNCAPPED, UNCAPPED)?;
         let settings = Settings {
@@ -64,7 +67,8 @@ impl Uplink {
         };
         Ok(Self {
             nodes,
-            tls: TlsConfiguration::Rustls(tls.map_err(|error| ConfigError::in_tls("uplink", error))?),
+            name: name.clone(),
+            credentials: Credentials::open(config, data_dir)?,
             settings,
             state: Mutex::default(),
         })
@@ -77,12 +81,14 @@ impl Uplink {
     /// The uplink thread. It may wait for the disk, since the socket is served by a task of the runtime.
     pub(crate) fn run(&self, gateway: &Shared, stop: &CancellationToken) {
         let reconnect = async {
-            let mut backoff_ms = *BACKOFF_MS.start();
+            let (mut backoff_ms, mut failed_rounds) = (*BACKOFF_MS.start(), 0);
             loop {
                 let mut next = 0;
+                failed_rounds += 1;
                 while let Some((host, port)) = self.nodes.get(next) {
                     let mut has_worked = false;
-                    let error = match self.converse(gateway, next, &mut has_worked).await {
+                    let may_be_renewed = failed_rounds % ORIGINAL_EVERY_ROUNDS != 0;
+                    let error = match self.converse(gateway, next, may_be_renewed, &mut has_worked).await {
                         Ok(better) => {
                             next = better;
                             continue;
@@ -101,7 +107,7 @@ impl Uplink {
                         tracing::warn!("the uplink is down, and readings wait in the spool: {error}");
                     }
                     if has_worked {
-                        backoff_ms = *BACKOFF_MS.start();
+                        (backoff_ms, failed_rounds) = (*BACKOFF_MS.start(), 0);
                         break;
                     }
                 }
@@ -112,10 +118,42 @@ impl Uplink {
         tokio::runtime::Handle::current().block_on(stop.run_until_cancelled(reconnect));
     }
 
+    /// Connects to a node and greets it.
+    pub(crate) async fn greet(
+        &self,
+        node: usize,
+        now: Timestamp,
+        may_be_renewed: bool,
+    ) -> anyhow::Result<(Link, Welcome, Duration)> {
+        let (host, port) = &self.nodes[node];
+        let mut link =
+            Link::open(&self.name, host, *port, &self.credentials.tls(now, may_be_renewed)?).await?;
+        let (asked, welcome) = (Instant::now(), link.greet(&Greeting::default()).await?);
+        Ok((link, welcome, asked.elapsed()))
+    }
+
+    /// A link that takes batches. By then the gateway knows the time, and has a certificate that is valid.
+    async fn connect(&self, intake: &Intake, node: usize, may_be_renewed: bool) -> anyhow::Result<Link> {
+        let (link, welcome, round_trip) =
+            self.greet(node, intake.time_for_certificates(), may_be_renewed).await?;
+        intake.hear_time(welcome.time, round_trip);
+        let Some(renewed) = welcome.certificate else { return Ok(link) };
+        self.credentials.keep(renewed);
+        tracing::info!("the uplink's certificate is renewed");
+        Ok(self.greet(node, intake.time_for_certificates(), true).await?.0)
+    }
+
     /// Forwards to one node, until the link fails or there is a better node. It returns that one.
-    async fn converse(&self, gateway: &Shared, node: usize, has_worked: &mut bool) -> anyhow::Result<usize> {
-        let ((host, port), name, intake) = (&self.nodes[node], &gateway.config.name, &gateway.intake);
-        let mut link = Link::open(name, host, *port, &self.tls).await?;
+    async fn converse(
+        &self,
+        gateway: &Shared,
+        node: usize,
+        may_be_renewed: bool,
+        has_worked: &mut bool,
+    ) -> anyhow::Result<usize> {
+        let ((host, port), intake) = (&self.nodes[node], &gateway.intake);
+        let mut link = self.connect(intake, node, may_be_renewed).await?;
+        ensure!(!intake.spool.timeline().is_guessing(), "the node's clock is not set");
         let mut forwarder = Forwarder::new(&intake.spool, self.settings, Instant::now())?;
         match newest_waiting(gateway) {
             Ok(newest) => forwarder.send_first(newest),
@@ -124,10 +162,17 @@ impl Uplink {
         let (mut commits, is_degraded) = (intake.watch_progress(), std::cell::Cell::new(false));
         *self.state.lock() = LinkState { node: Some(format!("{host}:{port}")), error: None };
         tracing::info!("the uplink is connected to {host}:{port}");
-        let mut better = std::pin::pin!(self.find_better(name, node, &is_degraded));
+        let mut better = std::pin::pin!(self.find_better(intake, node, &is_degraded));
+        // Soon at first, while a backlog drains.
+        let (mut report_at, mut report_pause) = (Instant::now(), Duration::from_secs(1));
         loop {
             while let Some(batch) = forwarder.poll_batch(Instant::now())? {
                 link.send(batch).await;
+            }
+            if Instant::now() >= report_at {
+                link.report(&gateway.health(gateway.oldest_waiting())).await;
+                report_at = Instant::now() + report_pause;
+                report_pause = (2 * report_pause).min(Duration::from_secs(HEALTH_EVERY_SECONDS));
             }
             tokio::select! {
                 receipt = link.receipt() => {
@@ -154,14 +199,19 @@ impl Uplink {
     }
 
     /// The first sound node that is preferred to `current`, or while that one is degraded, any other.
-    async fn find_better(&self, name: &str, current: usize, is_degraded: &std::cell::Cell<bool>) -> usize {
+    async fn find_better(
+        &self,
+        intake: &Intake,
+        current: usize,
+        is_degraded: &std::cell::Cell<bool>,
+    ) -> usize {
         let mut pause_ms = *LOOK_PAUSE_MS.start();
         loop {
             sleep(jittered(pause_ms)).await;
             let others = (0..if is_degraded.get() { self.nodes.len() } else { current })
                 .filter(|&node| node != current);
             let looks = join_all(others.map(async |node| {
-                timeout(LOOK_TIMEOUT, self.is_sound(name, node))
+                timeout(LOOK_TIMEOUT, self.is_sound(intake, node))
                     .await
                     .is_ok_and(|is_sound| is_sound)
                     .then_some(node)
@@ -178,9 +228,10 @@ impl Uplink {
         }
     }
 
-    async fn is_sound(&self, name: &str, node: usize) -> bool {
-        let (host, port) = &self.nodes[node];
-        let Ok(mut link) = Link::open(name, host, *port, &self.tls).await else { return false };
+    async fn is_sound(&self, intake: &Intake, node: usize) -> bool {
+        let Ok((mut link, ..)) = self.greet(node, intake.time_for_certificates(), true).await else {
+            return false;
+        };
         link.send(Batch { id: 0, writes: Vec::new() }.encode()).await;
         link.receipt()
             .await

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::Path;
 use axum::http::StatusCode;
-use longhaul_backend::{Change, Grant, Keyspace, Role};
+use longhaul_backend::{Change, Grant, Keyspace, NodeStatus, Role};
 use longhaul_core::{BucketWidth, Consistency, KeyspaceName, Ttl};
 use longhaul_formats::Rfc3339;
 use longhaul_http::Problem;
@@ -50,13 +50,17 @@ struct NewToken {
 }
 
 pub(super) async fn status(caller: Caller) -> Json<Value> {
+    Json(json!({"version": env!("CARGO_PKG_VERSION"), "nodes": nodes(&caller).await}))
+}
+
+pub(super) async fn nodes(caller: &Caller) -> Vec<NodeStatus> {
     let mut nodes = caller.node.backend.status().await;
     for node in &mut nodes {
         let visible =
             node.keyspace_problems.drain(..).filter(|(name, _)| caller.grant.allows(Role::Read, Some(name)));
         node.problems.extend(visible.map(|(_, problem)| problem));
     }
-    Json(json!({"version": env!("CARGO_PKG_VERSION"), "nodes": nodes}))
+    nodes
 }
 
 pub(super) async fn compact(caller: Caller) -> Answer {
@@ -129,7 +133,7 @@ fn describe(Grant { name, role, keyspaces, created }: &Grant) -> Value {
     json!({"name": name, "role": role, "keyspaces": keyspaces, "created": Rfc3339(*created)})
 }
 
-async fn change(caller: &Caller, change: Change) -> Result<(), Problem> {
+pub(super) async fn change(caller: &Caller, change: Change) -> Result<(), Problem> {
     caller.node.backend.change(change).await.map_err(problem)
 }
 

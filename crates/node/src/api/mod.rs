@@ -1,6 +1,8 @@
 //! The node's HTTP API, and who may call what.
 
 mod admin;
+mod gateways;
+mod metrics;
 mod readings;
 mod ring;
 
@@ -27,6 +29,9 @@ pub(crate) fn routes(node: Arc<Shared>) -> Router {
         .route("/v1/keyspaces/{name}", patch(admin::alter_keyspace))
         .route("/v1/tokens", get(admin::list_tokens).post(admin::create_token))
         .route("/v1/tokens/{name}", delete(admin::revoke_token))
+        .route("/v1/gateways", get(gateways::list).post(gateways::add))
+        .route("/v1/gateways/{name}", delete(gateways::revoke))
+        .route("/metrics", get(metrics::metrics))
         .route("/v1/ring", get(ring::describe))
         .route("/v1/ring/invitations", post(ring::invite))
         .route("/v1/ring/decommission", post(ring::decommission))

@@ -25,7 +25,7 @@ use crate::Lane;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Dialer {
-    tls: TlsConnector,
+    tls: Box<dyn Fn() -> Arc<ClientConfig> + Send + Sync>,
     /// By address.
     connections: Mutex<HashMap<String, Vec<Dialed>>>,
 }
@@ -49,8 +49,9 @@ type Pending = (Bytes, oneshot::Sender<Result<Bytes, String>>);
 struct Forget<'a>(&'a Waiting, u64);
 
 impl Dialer {
-    pub fn new(tls: Arc<ClientConfig>) -> Self {
-        Self { tls: tls.into(), connections: Mutex::default() }
+    /// `tls` is asked for each connection.
+    pub fn new(tls: impl Fn() -> Arc<ClientConfig> + Send + Sync + 'static) -> Self {
+        Self { tls: Box::new(tls), connections: Mutex::default() }
     }
 
     pub async fn call(
@@ -84,7 +85,7 @@ impl Dialer {
         let (held, name) = (connections.entry(address.into()).or_default(), name.map(str::to_owned));
         held.retain(|(.., connection)| connection.is_open());
         held.push((name.clone(), lane, connection.clone()));
-        let (tls, address) = (self.tls.clone(), address.to_owned());
+        let (tls, address) = (TlsConnector::from((self.tls)()), address.to_owned());
         tokio::spawn(async move {
             let ended = converse(tls, &address, name, queued, &waiting).await;
             let cause = ended.map_or_else(|error| error.to_string(), |()| "the node is stopping".into());

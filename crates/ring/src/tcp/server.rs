@@ -32,7 +32,7 @@ pub async fn serve<F>(
     F: Future<Output = Result<Bytes, String>> + Send + 'static,
 {
     let stopping = stop.clone();
-    let handle = move |stream, Peer { address, certificate }| {
+    let handle = move |stream, Peer { address, certificate, .. }| {
         let (stop, answer) = (stopping.clone(), answer.clone());
         async move {
             let caller = match certificate

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 /// Whoever read standard output has closed it.
 #[derive(Debug)]
-pub(crate) struct ReaderLeft;
+struct ReaderLeft;
 
 impl Display for ReaderLeft {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -17,11 +17,16 @@ impl Display for ReaderLeft {
     }
 }
 
-pub(crate) fn say(text: impl Display) -> Result<()> {
+/// `longhaul query … | head` is no failure.
+pub fn unless_reader_left(result: Result<()>) -> Result<()> {
+    result.or_else(|error| if error.is::<ReaderLeft>() { Ok(()) } else { Err(error) })
+}
+
+pub fn say(text: impl Display) -> Result<()> {
     put(format_args!("{text}\n"))
 }
 
-pub(crate) fn put(text: impl Display) -> Result<()> {
+pub fn put(text: impl Display) -> Result<()> {
     std::io::stdout().write_all(text.to_string().as_bytes()).map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => anyhow::Error::msg(ReaderLeft),
         _ => error.into(),
@@ -30,7 +35,7 @@ pub(crate) fn put(text: impl Display) -> Result<()> {
 
 /// One row for each object. A column is a JSON pointer, and is headed by its last name. One that
 /// no row has is left out.
-pub(crate) fn table(rows: &[Value], columns: &[&str]) -> Result<()> {
+pub fn table(rows: &[Value], columns: &[&str]) -> Result<()> {
     let is_used = |column: &&&str| rows.is_empty() || rows.iter().any(|row| row.pointer(column).is_some());
     let columns: Vec<_> = columns.iter().filter(is_used).collect();
     let mut table = Table::new();
@@ -45,7 +50,7 @@ pub(crate) fn table(rows: &[Value], columns: &[&str]) -> Result<()> {
 }
 
 /// A value as text that cannot steer a terminal.
-pub(crate) fn cell(value: &Value) -> String {
+pub fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text
@@ -62,6 +67,6 @@ pub(crate) fn cell(value: &Value) -> String {
     }
 }
 
-pub(crate) fn items(list: &Value) -> &[Value] {
+pub fn items(list: &Value) -> &[Value] {
     list.as_array().map(Vec::as_slice).unwrap_or_default()
 }

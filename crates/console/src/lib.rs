@@ -1,0 +1,10 @@
+//! What both command lines share.
+
+mod files;
+mod output;
+mod server;
+
+pub use files::{Files, own_key, replace_file};
+pub use output::{cell, items, put, say, table, unless_reader_left};
+pub use server::Server;
+pub use ureq::http::Method;

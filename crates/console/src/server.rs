@@ -1,0 +1,99 @@
+//! Calling a node's or a gateway's HTTP API.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use ureq::RequestBuilder;
+use ureq::http::{Method, Request};
+use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
+use ureq::typestate::WithoutBody;
+
+use crate::cell;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Changes and compaction take as long as they take.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Server {
+    agent: ureq::Agent,
+    pub url: String,
+    token: String,
+    remedy: &'static str,
+}
+
+impl Server {
+    /// A server of this very machine. TLS adds nothing to that, and its certificate may be for any name.
+    pub fn local(url: &str, token: &str) -> Self {
+        Self::with_tls(url, token, TlsConfig::builder().disable_verification(true))
+    }
+
+    pub fn new(url: &str, token: &str, ca: Option<&Path>) -> Result<Self> {
+        anyhow::ensure!(
+            url.starts_with("http://") || url.starts_with("https://"),
+            "{url}: begin the URL with http:// or https://"
+        );
+        let mut tls = TlsConfig::builder();
+        if let Some(path) = ca {
+            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let roots = ureq::tls::parse_pem(&pem)
+                .filter_map(|item| if let Ok(PemItem::Certificate(root)) = item { Some(root) } else { None });
+            tls = tls.root_certs(RootCerts::from(roots));
+        }
+        Ok(Self::with_tls(url, token, tls))
+    }
+
+    /// Sets what an error adds when the server cannot be reached.
+    #[must_use]
+    pub fn with_remedy(self, remedy: &'static str) -> Self {
+        Self { remedy, ..self }
+    }
+
+    fn with_tls(url: &str, token: &str, tls: TlsConfigBuilder) -> Self {
+        let tls = tls.unversioned_rustls_crypto_provider(longhaul_tls::provider());
+        // No proxy from the environment: over plain HTTP it would see the token.
+        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        let agent = config.timeout_connect(Some(CONNECT_TIMEOUT)).tls_config(tls.build()).build().into();
+        Self { agent, url: url.trim_end_matches('/').into(), token: token.trim().into(), remedy: "" }
+    }
+
+    pub fn get(&self, path: &str, params: &[(&str, String)]) -> Result<Value> {
+        let request = self.with_params(self.agent.get(format!("{}{path}", self.url)), params);
+        self.answer(request.config().timeout_global(Some(READ_TIMEOUT)).build().call())
+    }
+
+    pub fn delete(&self, path: &str, params: &[(&str, String)]) -> Result<()> {
+        self.answer(self.with_params(self.agent.delete(format!("{}{path}", self.url)), params).call())
+            .map(drop)
+    }
+
+    pub fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = request.header("Authorization", format!("Bearer {}", self.token));
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        self.answer(self.agent.run(request.body(body)?))
+    }
+
+    fn with_params(
+        &self,
+        request: RequestBuilder<WithoutBody>,
+        params: &[(&str, String)],
+    ) -> RequestBuilder<WithoutBody> {
+        let request = request.query_pairs(params.iter().map(|(name, value)| (*name, value.as_str())));
+        request.header("Authorization", format!("Bearer {}", self.token))
+    }
+
+    fn answer(&self, response: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Result<Value> {
+        let response = response.with_context(|| format!("cannot reach {}{}", self.url, self.remedy))?;
+        let (status, mut bytes) = (response.status(), Vec::new());
+        std::io::copy(&mut response.into_body().into_reader(), &mut bytes)?;
+        match serde_json::from_slice::<Value>(&bytes) {
+            Ok(answer) if status.is_success() => Ok(answer),
+            Ok(problem) => bail!("{} ({status})", cell(&problem["detail"])),
+            Err(_) if status == 204 => Ok(Value::Null),
+            Err(_) => bail!("{} answered {status}, and not as Longhaul does", self.url),
+        }
+    }
+}

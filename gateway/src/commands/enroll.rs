@@ -1,0 +1,149 @@
+//! `longhaul-gateway enroll`: from a token to all the files of a gateway.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use longhaul_codec::greeting::{Greeting, Welcome};
+use longhaul_console::{Files, own_key, say};
+use longhaul_core::Timestamp;
+use longhaul_daemon::{ConfigArgs, split_addresses};
+use longhaul_tls::{Authority, Certificate, Identity, Purpose, SecretHash, Token, new_secret};
+
+use crate::uplink::credentials;
+use crate::uplink::link::Link;
+use crate::{Config, GatewayToml};
+
+const LOOPBACK_HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// What `longhaul gateway add` printed
+    #[arg(env = "LONGHAUL_ENROLL_TOKEN", hide_env_values = true)]
+    token: String,
+    /// Where a new gateway's config, certificates and data go [default: its name]. To give an existing
+    /// gateway a new key, name its --config instead
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// The address that devices reach this board at
+    #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into())]
+    listen: IpAddr,
+    /// A name or address that devices dial, for the certificate; may be repeated
+    #[arg(long, value_name = "NAME")]
+    host: Vec<String>,
+    /// For devices: MQTT over TLS
+    #[arg(long, value_name = "PORT", default_value_t = 8883)]
+    mqtts_port: u16,
+    /// For the API, on loopback
+    #[arg(long, value_name = "PORT", default_value_t = 7460)]
+    http_port: u16,
+}
+
+pub(super) async fn run(args: Args, config: Option<PathBuf>) -> Result<()> {
+    let token = Token::parse(&args.token, Token::FOR_GATEWAY)
+        .context("this is no whole token: copy all that `longhaul gateway add` printed")?;
+    match config.filter(|_| args.dir.is_none()) {
+        Some(config) if config.exists() => enroll_again(&token, config).await,
+        config => {
+            let config = config.unwrap_or_else(|| {
+                args.dir.clone().unwrap_or_else(|| token.name.clone().into()).join("gateway.toml")
+            });
+            enroll_anew(&args, &token, &config).await
+        }
+    }
+}
+
+/// The key is written first and the config last, so that a run which is cut short can be repeated.
+async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
+    ensure!(
+        !config.exists(),
+        "{} exists already. To give that gateway a new key, name it with --config",
+        config.display()
+    );
+    ensure!(
+        !args.listen.is_unspecified() || !args.host.is_empty(),
+        "with --listen {}, say what devices dial: --host NAME",
+        args.listen
+    );
+    let (beside, name) = (|name: &str| config.with_file_name(name), &token.name);
+    let (certificate, now) = trade(token, &beside("uplink.key")).await?;
+    let Some(Identity::Gateway { keyspace, .. }) =
+        Certificate::from_pem(&certificate).and_then(|own| own.identity)
+    else {
+        bail!("the node sent no gateway's certificate");
+    };
+
+    // Authorities of its own, so that a stolen board is of no use at another site.
+    let (gateway_ca, device_ca) =
+        (Authority::new("Longhaul gateway CA", now)?, Authority::new("Longhaul device CA", now)?);
+    let own_address =
+        Some(args.listen.to_string()).filter(|_| !args.listen.is_unspecified() && !args.listen.is_loopback());
+    let hosts =
+        Vec::from_iter(args.host.iter().chain(&own_address).map(String::as_str).chain(LOOPBACK_HOSTS));
+    let (mut files, admin_token) = (Files::default(), new_secret());
+    files.add(&beside("ca.pem"), token.ca.clone());
+    files.add(&beside("uplink.pem"), certificate);
+    files.add_pair(&beside("mqtts"), gateway_ca.issue(&Purpose::Listener { name, hosts: &hosts })?);
+    files.add_pair(&beside("gateway-ca"), gateway_ca.own());
+    files.add_pair(&beside("device-ca"), device_ca.own());
+    let listen = [(Ipv4Addr::LOCALHOST.into(), args.http_port), (args.listen, args.mqtts_port)]
+        .map(|(ip, port)| SocketAddr::new(ip, port).to_string());
+    let (listen, uplink) =
+        (listen.each_ref().map(String::as_str), Vec::from_iter(token.addresses.iter().map(String::as_str)));
+    let hash = SecretHash::of(&admin_token);
+    files.add(
+        config,
+        GatewayToml {
+            name,
+            keyspace: &keyspace,
+            hash,
+            listen,
+            plain: None,
+            authorities: "",
+            uplink: &uplink,
+        }
+        .text(),
+    );
+    files.write()?;
+
+    let config = config.display();
+    eprintln!(
+        "{name} is enrolled. Next:\n\n  longhaul-gateway --config {config}\n  longhaul-gateway --config {config} device add NAME\n"
+    );
+    eprintln!(
+        "Devices trust {}. The token for this gateway's HTTP API cannot be shown again:",
+        beside("gateway-ca.pem").display()
+    );
+    say(admin_token)
+}
+
+/// Replaces the key and the certificate, and keeps the spool and the devices.
+async fn enroll_again(token: &Token, config: PathBuf) -> Result<()> {
+    let Config { name, uplink, .. } = Config::load(&ConfigArgs { config, set: Vec::new() })?;
+    ensure!(name == token.name, "the token is for {}, and this gateway is {name}", token.name);
+    let new_key = uplink.key.with_extension("new.key");
+    let (certificate, _) = trade(token, &new_key).await?;
+    let read = std::fs::read_to_string(&new_key)?;
+    for (path, text) in [(&uplink.ca, &token.ca), (&uplink.cert, &certificate), (&uplink.key, &read)] {
+        longhaul_console::replace_file(path, text)?;
+    }
+    std::fs::remove_file(new_key)?;
+    eprintln!("{name} has a new key and certificate. If it is running, it uses them within seconds.");
+    Ok(())
+}
+
+/// Asks the token's nodes in turn. Returns the certificate, and the cluster's time.
+async fn trade(token: &Token, key_path: &Path) -> Result<(String, Timestamp)> {
+    let greeting = Greeting { public_key: Some(own_key(key_path)?.public()) };
+    let (tls, mut failures) =
+        (credentials::tls(&token.ca, &token.credential, longhaul_daemon::now())?, Vec::new());
+    for (host, port) in split_addresses("the token", &token.addresses)? {
+        match async { Link::open(&token.name, &host, port, &tls).await?.greet(&greeting).await }.await {
+            Ok(Welcome { time, certificate }) => {
+                return Ok((certificate.context("the node sent no certificate")?, time));
+            }
+            Err(cause) => failures.push(format!("{host}:{port}: {cause}")),
+        }
+    }
+    bail!("no node has let this gateway in. {}", failures.join("; "))
+}

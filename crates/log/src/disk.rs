@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{fmt, fs, io};
 
 /// New, renamed and removed names are durable only after [`Disk::sync_dir`].
 pub trait Disk: Send + Sync + 'static {
@@ -105,8 +105,27 @@ impl File for RealFile {
     }
 }
 
+#[derive(Debug)]
+struct Named {
+    path: PathBuf,
+    error: io::Error,
+}
+
+impl fmt::Display for Named {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path.display(), self.error)
+    }
+}
+
+impl std::error::Error for Named {}
+
 pub(crate) fn naming(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    move |error| io::Error::new(error.kind(), Named { path: path.to_owned(), error })
+}
+
+/// The system's code for an error, even after [`naming`].
+pub(crate) fn os_error(error: &io::Error) -> Option<i32> {
+    error.raw_os_error().or_else(|| os_error(&error.get_ref()?.downcast_ref::<Named>()?.error))
 }
 
 /// Turns "not found" into `None`.

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
 
+use crate::disk::naming;
+use crate::unreadable::EIO;
 use crate::{Disk, File};
 
 /// Far smaller than a real sector, so that small records tear too.
@@ -22,6 +25,17 @@ pub enum Fault {
     Error,
     /// This change and all later ones fail, until [`FakeDisk::heal`].
     Errors,
+}
+
+/// How a file fails to be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReadFault {
+    /// Reads that touch these bytes fail with EIO, and so does cutting the file among them.
+    Sectors(Range<u64>),
+    /// Opening, sizing, renaming and removing the file fail with EIO.
+    Inode,
+    /// The next reads fail with this code of the system's.
+    Passing { reads: u32, os_error: i32 },
 }
 
 /// Clones share one disk.
@@ -39,6 +53,9 @@ struct State {
     fault: Option<(u64, Fault)>,
     capacity_bytes: Option<u64>,
     skips_syncs: bool,
+    is_unplugged: bool,
+    /// Handles from an earlier mount are dead.
+    mount: u64,
 }
 
 #[derive(Default)]
@@ -46,11 +63,14 @@ struct Inode {
     bytes: Vec<u8>,
     synced: Vec<u8>,
     dirty_sectors: BTreeSet<usize>,
+    read_faults: Vec<ReadFault>,
 }
 
 struct FakeFile {
     disk: FakeDisk,
     inode: usize,
+    mount: u64,
+    path: PathBuf,
 }
 
 impl FakeDisk {
@@ -106,6 +126,24 @@ impl FakeDisk {
         inode.synced = inode.bytes.clone();
     }
 
+    /// Adds a fault to a file. It outlasts a reboot.
+    pub fn spoil(&self, path: &Path, fault: ReadFault) {
+        let state = &mut *self.0.lock();
+        state.inodes[state.names[path]].read_faults.push(fault);
+    }
+
+    /// Takes away all that [`Self::spoil`] added.
+    pub fn mend(&self) {
+        self.0.lock().inodes.iter_mut().for_each(|inode| inode.read_faults.clear());
+    }
+
+    /// While the disk is unplugged, reads and changes fail with EIO. Files that were open never read again.
+    pub fn set_unplugged(&self, is_unplugged: bool) {
+        let mut state = self.0.lock();
+        state.mount += u64::from(state.is_unplugged && !is_unplugged);
+        state.is_unplugged = is_unplugged;
+    }
+
     /// The disk as it might be found if the power went now. `seed` decides the fate of each unsynced
     /// sector, size and name.
     #[must_use]
@@ -124,7 +162,8 @@ impl FakeDisk {
                 copy_sector(&inode.bytes, &mut bytes, sector);
             }
             new.names.insert(path.clone(), new.inodes.len());
-            new.inodes.push(Inode { synced: bytes.clone(), bytes, dirty_sectors: BTreeSet::new() });
+            let read_faults = inode.read_faults.clone();
+            new.inodes.push(Inode { synced: bytes.clone(), bytes, read_faults, ..Inode::default() });
         }
         new.synced_names = new.names.clone();
         Self(Arc::new(Mutex::new(new)))
@@ -137,11 +176,18 @@ impl State {
         let number = self.changes;
         self.changes += 1;
         match self.fault {
+            _ if self.is_unplugged => Err(io::Error::from_raw_os_error(EIO)),
             Some((at, fault)) if number == at || (number > at && fault != Fault::Error) => {
                 Err(io::Error::other(format!("injected fault: {fault:?}")))
             }
             _ => Ok(()),
         }
+    }
+
+    /// The inode of a file that can be opened.
+    fn look_up(&self, path: &Path) -> io::Result<usize> {
+        let inode = *self.names.get(path).ok_or(ErrorKind::NotFound)?;
+        self.inodes[inode].check_inode(path).map(|()| inode)
     }
 
     fn has_power(&self) -> bool {
@@ -152,6 +198,30 @@ impl State {
         let used = || self.names.values().map(|&inode| self.inodes[inode].bytes.len() as u64).sum();
         self.capacity_bytes.map_or(u64::MAX, |capacity| capacity.saturating_sub(used()))
     }
+}
+
+impl Inode {
+    fn check_inode(&self, path: &Path) -> io::Result<()> {
+        if self.read_faults.contains(&ReadFault::Inode) { Err(failure(path, EIO)) } else { Ok(()) }
+    }
+
+    fn check_read(&mut self, path: &Path, span: Range<u64>) -> io::Result<()> {
+        self.read_faults.iter_mut().try_for_each(|fault| match fault {
+            ReadFault::Sectors(bad) if bad.start.max(span.start) < bad.end.min(span.end) => {
+                Err(failure(path, EIO))
+            }
+            ReadFault::Passing { reads: reads @ 1.., os_error } => {
+                *reads -= 1;
+                Err(failure(path, *os_error))
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
+/// As the real disk reports it.
+fn failure(path: &Path, os_error: i32) -> io::Error {
+    naming(path)(io::Error::from_raw_os_error(os_error))
 }
 
 fn copy_sector(from: &[u8], to: &mut [u8], sector: usize) {
@@ -190,14 +260,16 @@ impl Disk for FakeDisk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        let inode = *self.0.lock().names.get(path).ok_or(ErrorKind::NotFound)?;
-        Ok(Box::new(FakeFile { disk: self.clone(), inode }))
+        let state = self.0.lock();
+        let (inode, mount) = (state.look_up(path)?, state.mount);
+        Ok(Box::new(FakeFile { disk: self.clone(), inode, mount, path: path.to_owned() }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.0.lock();
         state.change()?;
-        let inode = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
+        let inode = state.look_up(from)?;
+        state.names.remove(from);
         state.names.insert(to.to_owned(), inode);
         Ok(())
     }
@@ -205,7 +277,9 @@ impl Disk for FakeDisk {
     fn remove(&self, path: &Path) -> io::Result<()> {
         let mut state = self.0.lock();
         state.change()?;
-        state.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
+        state.look_up(path)?;
+        state.names.remove(path);
+        Ok(())
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
@@ -220,11 +294,16 @@ impl Disk for FakeDisk {
 
 impl File for FakeFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.disk.0.lock().inodes[self.inode].bytes.len() as u64)
+        let inode = &self.disk.0.lock().inodes[self.inode];
+        inode.check_inode(&self.path).map(|()| inode.bytes.len() as u64)
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let mut state = self.disk.0.lock();
+        if state.is_unplugged || state.mount != self.mount {
+            return Err(failure(&self.path, EIO));
+        }
+        state.inodes[self.inode].check_read(&self.path, offset..offset + buffer.len() as u64)?;
         state.bytes_read += buffer.len() as u64;
         let stored = state.inodes[self.inode].bytes.get(offset as usize..offset as usize + buffer.len());
         buffer.copy_from_slice(stored.ok_or(ErrorKind::UnexpectedEof)?);
@@ -253,6 +332,8 @@ impl File for FakeFile {
     fn truncate(&self, size: u64) -> io::Result<()> {
         let mut state = self.disk.0.lock();
         state.change()?;
+        // The rest of the last sector must be zeroed, which takes reading it.
+        state.inodes[self.inode].check_read(&self.path, size.saturating_sub(1)..size)?;
         state.inodes[self.inode].bytes.resize(size as usize, 0);
         Ok(())
     }

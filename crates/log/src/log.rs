@@ -8,10 +8,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Disk;
+use crate::damaged::Damaged;
 use crate::disk::{File, if_found};
 use crate::frame::{Header, Place, RECORD_OVERHEAD_BYTES};
 use crate::reader::{Extent, Shared, View};
-use crate::segment::{Scanner, Segment};
+use crate::recovery::{list_segments, recover};
+use crate::segment::Segment;
+use crate::unreadable::is_media_error;
 
 /// A place between two records. `seq` counts the items before it since the log began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,27 +44,24 @@ pub struct Log {
     segment_bytes: u64,
     /// The last segment, while it is being appended to.
     active: Option<(Box<dyn File>, u32)>,
+    damaged: Damaged,
 }
 
 impl Log {
     /// Opens the log in `dir`, or begins one. A segment is closed once it reaches `segment_bytes`.
     pub fn open(disk: Arc<dyn Disk>, dir: &Path, segment_bytes: u64, tail: Tail) -> io::Result<Self> {
         disk.create_dir(dir)?;
-        let mut segments: Vec<_> =
-            disk.list(dir)?.iter().filter_map(|name| Segment::from_name(name)).collect();
-        segments.sort_by_key(|segment| segment.number);
-        for segment in &mut segments {
-            segment.len = disk.open(&segment.path(dir))?.size()?;
-        }
+        let mut segments = list_segments(&*disk, dir)?;
         let (Tail::KeepAfter(known) | Tail::DiscardAfter(known)) = tail;
         let mut end = Position { segment: known.segment + 1, offset: 0, seq: known.seq };
         if let Some(last) = segments.last_mut() {
             end.segment = end.segment.max(last.number + 1);
-            end.seq = end.seq.max(recover(&*disk, dir, last)?);
+            end.seq = end.seq.max(recover(&disk, dir, last, known)?);
         }
         let extent = Mutex::new(Extent { segments, end });
+        let damaged = Damaged::open(&*disk, dir);
         let view = View(Arc::new(Shared { disk, dir: dir.to_owned(), extent }));
-        let mut log = Self { view, segment_bytes, active: None };
+        let mut log = Self { view, segment_bytes, active: None, damaged };
         if let Tail::DiscardAfter(known) = tail {
             log.rewind(known)?;
         }
@@ -104,9 +104,12 @@ impl Log {
         });
         drop(extent);
         if let Some(segment) = cut {
-            let file = disk.open(&segment.path(dir))?;
-            file.truncate(segment.len)?;
-            file.sync()?;
+            let file = disk.open(&segment.path(dir));
+            match file.and_then(|file| file.truncate(segment.len).and_then(|()| file.sync())) {
+                // A file cannot be cut in a bad sector. The next segment's first seq will say where it ends.
+                Err(error) if segment.is_damaged && is_media_error(&error) => {}
+                result => result?,
+            }
         }
         self.remove(&dropped)
     }
@@ -119,19 +122,17 @@ impl Log {
         }
     }
 
-    /// How many bytes [`Self::trim`] would free.
+    /// How many bytes [`Self::trim`] would take out of the log.
     pub fn trimmable_bytes(&self, position: Position) -> u64 {
         let extent = self.view.0.extent.lock();
-        extent
-            .segments
-            .iter()
-            .take_while(|segment| is_before(segment, position))
-            .map(|segment| segment.len)
-            .sum()
+        extent.segments.iter().take_while(|segment| is_before(segment, position)).map(Segment::bytes).sum()
     }
 
     /// Deletes the segments that lie wholly before `position`. The owner must have stored the log's end
     /// first, since an emptied log remembers nothing.
+    ///
+    /// A segment in which damage was found since the log was opened is set aside instead, as the file
+    /// `damaged` in the log's directory. It replaces the one before it.
     pub fn trim(&mut self, position: Position) -> io::Result<()> {
         if position >= self.view.end() {
             self.close_segment();
@@ -143,10 +144,33 @@ impl Log {
         Ok(())
     }
 
-    fn remove(&self, segments: &[Segment]) -> io::Result<()> {
+    /// The size of the file that was set aside, or 0. [`View::bytes`] does not count it.
+    pub fn damaged_bytes(&self) -> u64 {
+        self.damaged.bytes
+    }
+
+    /// Deletes the file that was set aside, if there is one.
+    pub fn remove_damaged(&mut self) -> io::Result<()> {
+        let Shared { disk, dir, .. } = &*self.view.0;
+        // The owner was done with its records before it was set aside.
+        self.damaged.remove(&**disk)?;
+        disk.sync_dir(dir)
+    }
+
+    fn remove(&mut self, segments: &[Segment]) -> io::Result<()> {
         let Shared { disk, dir, .. } = &*self.view.0;
         for segment in segments {
-            if_found(disk.remove(&segment.path(dir)))?;
+            let path = segment.path(dir);
+            if segment.is_damaged && self.damaged.replace_with(&**disk, &path, segment.bytes()) {
+                continue;
+            }
+            match if_found(disk.remove(&path)) {
+                // A file whose inode is unreadable cannot be deleted, and must not hold up those after it.
+                Err(error) if is_media_error(&error) && segment.size_on(&**disk, dir)?.is_none() => {
+                    tracing::warn!("a damaged file is left behind, so check the file system: {error}");
+                }
+                result => drop(result?),
+            }
         }
         if segments.is_empty() { Ok(()) } else { disk.sync_dir(dir) }
     }
@@ -156,8 +180,7 @@ impl Log {
         let (file, salt) = match &mut self.active {
             Some(active) => active,
             vacant => {
-                let segment =
-                    Segment { number: start.segment, first_seq: start.seq, salt: fastrand::u32(..), len: 0 };
+                let segment = Segment::new(start.segment, start.seq, fastrand::u32(..));
                 let active = vacant.insert((disk.create(&segment.path(dir))?, segment.salt));
                 extent.lock().segments.push(segment);
                 disk.sync_dir(dir)?;
@@ -193,32 +216,4 @@ impl Log {
 
 fn is_before(segment: &Segment, position: Position) -> bool {
     (segment.number, segment.len) <= (position.segment, position.offset)
-}
-
-/// Cuts a torn append off the last segment, and returns the seq at its end.
-fn recover(disk: &dyn Disk, dir: &Path, last: &mut Segment) -> io::Result<u64> {
-    let (mut end, mut offset) = (last.start(), 0);
-    let mut scanner = Scanner::open(disk, dir, *last)?.ok_or(io::ErrorKind::NotFound)?;
-    while let Some(found) = scanner.find(offset)? {
-        offset = found.end_offset();
-        // A gap that a later sync vouches for is damage. Any other is an append that never returned,
-        // so nothing from there on was acknowledged.
-        if found.offset == end.offset || found.header.follows_sync {
-            end = Position { offset, seq: found.header.end_seq(), ..end };
-        }
-    }
-    let file = disk.open(&last.path(dir))?;
-    if end.offset < last.len {
-        let (path, cut) = (last.path(dir), last.len - end.offset);
-        tracing::warn!(
-            "{}: the last {cut} bytes hold no whole write, as after a power cut, and are removed",
-            path.display()
-        );
-        file.truncate(end.offset)?;
-        last.len = end.offset;
-    }
-    // After a mere crash, the file may hold records that are not on the disk yet.
-    file.sync()?;
-    disk.sync_dir(dir)?;
-    Ok(end.seq)
 }

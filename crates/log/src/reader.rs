@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::segment::{Scanner, Segment};
+use crate::scanner::{Found, Scanner};
+use crate::segment::Segment;
 use crate::{Disk, Position};
 
 /// A handle on a log for other threads. None of its calls waits for the writer's disk.
@@ -25,6 +26,15 @@ pub(crate) struct Extent {
     pub(crate) end: Position,
 }
 
+impl Shared {
+    fn mark_damaged(&self, number: u64) {
+        if let Some(segment) = self.extent.lock().segments.iter_mut().find(|segment| segment.number == number)
+        {
+            segment.is_damaged = true;
+        }
+    }
+}
+
 impl View {
     /// Where the oldest record that is still on disk begins.
     pub fn start(&self) -> Position {
@@ -38,7 +48,7 @@ impl View {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.extent.lock().segments.iter().map(|segment| segment.len).sum()
+        self.0.extent.lock().segments.iter().map(Segment::bytes).sum()
     }
 
     pub fn read_from(&self, position: Position) -> Reader {
@@ -68,12 +78,12 @@ impl Reader {
         self.position
     }
 
-    /// The next item, or `None` at the end, where more may appear later.
+    /// The next item, or `None` at the end, where more may appear later. After an error nothing has been
+    /// skipped, and the call may be repeated.
     pub fn read(&mut self) -> io::Result<Option<Item<'_>>> {
-        let shared = &*self.view.0;
         let found = loop {
             let (segment, next) = {
-                let extent = shared.extent.lock();
+                let extent = self.view.0.extent.lock();
                 let index = extent.segments.partition_point(|segment| segment.number < self.position.segment);
                 let mut onward = extent.segments[index..].iter().peekable();
                 let segment = onward.next_if(|segment| segment.number == self.position.segment).copied();
@@ -82,17 +92,13 @@ impl Reader {
             if self.position >= next {
                 return Ok(None);
             }
-            match (segment, &mut self.scanner) {
-                (Some(segment), Some(open)) if open.segment.number == segment.number => {
-                    if open.segment.len != segment.len {
-                        open.extend_to(segment.len)?;
-                    }
+            let found = match segment {
+                Some(segment) => self.find_in(segment)?,
+                None => {
+                    self.scanner = None;
+                    None
                 }
-                (Some(segment), _) => self.scanner = Scanner::open(&*shared.disk, &shared.dir, segment)?,
-                (None, _) => self.scanner = None,
-            }
-            let found =
-                self.scanner.as_mut().map(|open| open.find(self.position.offset)).transpose()?.flatten();
+            };
             // Records past the next segment's first are left from an append that failed.
             let found = found.filter(|found| found.header.end_seq() <= next.seq);
             let resume = found.as_ref().map_or(next, |found| Position {
@@ -101,6 +107,9 @@ impl Reader {
                 ..self.position
             });
             let lost = resume.seq.saturating_sub(self.position.seq);
+            if lost > 0 && segment.is_some_and(|segment| is_to_blame(&segment, self.position, next)) {
+                self.view.0.mark_damaged(self.position.segment);
+            }
             self.position = Position { seq: self.position.seq + lost, ..resume };
             if lost > 0 {
                 return Ok(Some(Item::Lost(lost)));
@@ -112,7 +121,30 @@ impl Reader {
                 break found;
             }
         };
-        let payload = self.scanner.as_mut().expect("it found the record").payload(&found)?;
+        let payload = self.scanner.as_ref().expect("it found the record").payload(&found);
         Ok(Some(Item::Record { count: found.header.count, payload }))
     }
+
+    fn find_in(&mut self, segment: Segment) -> io::Result<Option<Found>> {
+        let Shared { disk, dir, .. } = &*self.view.0;
+        // After an error the file is opened anew, since the handle or the size may be stale.
+        let mut scanner = self.scanner.take().filter(|open| open.segment.number == segment.number);
+        let is_current =
+            |open: &mut Scanner| open.segment.len == segment.len || open.extend_to(segment.len).is_ok();
+        if !scanner.as_mut().is_some_and(is_current) {
+            scanner = Scanner::open(disk, dir, segment)?;
+        }
+        let Some(mut scanner) = scanner else { return Ok(None) };
+        let found = scanner.find(self.position.offset)?;
+        if !segment.is_damaged && scanner.unreadable_end(0).is_some() {
+            self.view.0.mark_damaged(segment.number);
+        }
+        self.scanner = Some(scanner);
+        Ok(found)
+    }
+}
+
+/// Whether items that are missing at `position` were in `segment`, and not in a vanished file after it.
+fn is_to_blame(segment: &Segment, position: Position, next: Position) -> bool {
+    position.offset != segment.len || segment.len == 0 || next.segment <= segment.number + 1
 }

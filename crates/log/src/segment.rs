@@ -1,4 +1,4 @@
-//! One file of a log: its name, and finding the intact records in it.
+//! One file of a log, and its name.
 //!
 //! ```text
 //! {number:010}-{first seq:020}-{salt:08x}.log
@@ -10,11 +10,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::disk::{File, if_found};
-use crate::frame::{Header, MAGIC, Place, RECORD_OVERHEAD_BYTES};
+use crate::unreadable::if_readable;
 use crate::{Disk, Position};
 
-const READ_AHEAD_BYTES: u64 = 128 << 10;
+/// The `len` of a file that could not be sized. Readers try it again, and no position in it is past its end.
+pub(crate) const UNKNOWN_LEN: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Segment {
@@ -23,13 +23,19 @@ pub(crate) struct Segment {
     pub(crate) salt: u32,
     /// Readers look no further than this.
     pub(crate) len: u64,
+    /// Whether damage was found in it since the log was opened.
+    pub(crate) is_damaged: bool,
 }
 
 impl Segment {
+    pub(crate) fn new(number: u64, first_seq: u64, salt: u32) -> Self {
+        Self { number, first_seq, salt, len: 0, is_damaged: false }
+    }
+
     pub(crate) fn from_name(name: &str) -> Option<Self> {
         let mut fields = name.strip_suffix(".log")?.splitn(3, '-');
         let (number, first_seq) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some(Self { number, first_seq, salt: u32::from_str_radix(fields.next()?, 16).ok()?, len: 0 })
+        Some(Self::new(number, first_seq, u32::from_str_radix(fields.next()?, 16).ok()?))
     }
 
     pub(crate) fn path(&self, dir: &Path) -> PathBuf {
@@ -39,76 +45,13 @@ impl Segment {
     pub(crate) fn start(&self) -> Position {
         Position { segment: self.number, offset: 0, seq: self.first_seq }
     }
-}
 
-/// An intact record.
-pub(crate) struct Found {
-    pub(crate) header: Header,
-    pub(crate) offset: u64,
-}
-
-impl Found {
-    pub(crate) fn end_offset(&self) -> u64 {
-        self.offset + RECORD_OVERHEAD_BYTES as u64 + u64::from(self.header.len)
-    }
-}
-
-/// Buffered reads of one segment.
-pub(crate) struct Scanner {
-    pub(crate) segment: Segment,
-    file: Box<dyn File>,
-    buffer: Vec<u8>,
-    buffer_offset: u64,
-}
-
-impl Scanner {
-    /// `None` if the file has vanished.
-    pub(crate) fn open(disk: &dyn Disk, dir: &Path, segment: Segment) -> io::Result<Option<Self>> {
-        let Some(file) = if_found(disk.open(&segment.path(dir)))? else { return Ok(None) };
-        let mut scanner = Self { segment, file, buffer: Vec::new(), buffer_offset: 0 };
-        scanner.extend_to(segment.len)?;
-        Ok(Some(scanner))
+    pub(crate) fn bytes(&self) -> u64 {
+        if self.len == UNKNOWN_LEN { 0 } else { self.len }
     }
 
-    /// Follows a segment that has grown.
-    pub(crate) fn extend_to(&mut self, len: u64) -> io::Result<()> {
-        self.segment.len = len.min(self.file.size()?);
-        Ok(())
-    }
-
-    /// The first intact record at or after `offset`.
-    pub(crate) fn find(&mut self, mut offset: u64) -> io::Result<Option<Found>> {
-        const HEADER_BYTES: u64 = RECORD_OVERHEAD_BYTES as u64;
-        while offset + HEADER_BYTES <= self.segment.len {
-            let place = Place { salt: self.segment.salt, offset };
-            let bytes = self.load(offset, HEADER_BYTES)?;
-            let Some(header) = Header::decode(bytes, place)? else {
-                offset += 1 + bytes[1..].iter().take_while(|&&byte| byte != MAGIC[0]).count() as u64;
-                continue;
-            };
-            let found = Found { header, offset };
-            if found.end_offset() <= self.segment.len
-                && crc32fast::hash(self.payload(&found)?) == header.payload_crc
-            {
-                return Ok(Some(found));
-            }
-            offset += HEADER_BYTES;
-        }
-        Ok(None)
-    }
-
-    pub(crate) fn payload(&mut self, found: &Found) -> io::Result<&[u8]> {
-        let bytes = self.load(found.offset + RECORD_OVERHEAD_BYTES as u64, found.header.len.into())?;
-        Ok(&bytes[..found.header.len as usize])
-    }
-
-    /// At least `len` bytes from `offset` on, which the caller knows to lie inside the segment.
-    fn load(&mut self, offset: u64, len: u64) -> io::Result<&[u8]> {
-        if offset < self.buffer_offset || offset + len > self.buffer_offset + self.buffer.len() as u64 {
-            self.buffer.resize(len.max(READ_AHEAD_BYTES).min(self.segment.len - offset) as usize, 0);
-            self.buffer_offset = offset;
-            self.file.read_at(&mut self.buffer, offset).inspect_err(|_| self.buffer.clear())?;
-        }
-        Ok(&self.buffer[(offset - self.buffer_offset) as usize..])
+    /// `None` if the file is too damaged to tell.
+    pub(crate) fn size_on(&self, disk: &dyn Disk, dir: &Path) -> io::Result<Option<u64>> {
+        if_readable(disk, dir, || disk.open(&self.path(dir))?.size())
     }
 }

@@ -1,5 +1,8 @@
 //! The log under power cuts, failing writes and damage, with segments so small that they roll all the time.
 
+mod setting_aside;
+mod unreadable;
+
 use std::path::Path;
 use std::sync::Arc;
 

@@ -14,6 +14,8 @@ use std::io;
 
 pub const RECORD_OVERHEAD_BYTES: usize = 28;
 pub(crate) const MAGIC: [u8; 2] = *b"LH";
+/// No log counts this far, so sums of seqs and of segment numbers below it cannot overflow.
+pub(crate) const MAX_NUMBER: u64 = u64::MAX / 2;
 const VERSION: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,13 +57,14 @@ impl Header {
         if bytes[2] != VERSION {
             return Err(crate::sealed::newer_version(bytes[2]));
         }
-        Ok(Some(Self {
+        let header = Self {
             follows_sync: bytes[3] & 1 == 1,
             len: word(4),
             seq: u64::from(word(8)) | u64::from(word(12)) << 32,
             count: word(16),
             payload_crc: word(20),
-        }))
+        };
+        Ok((header.seq <= MAX_NUMBER).then_some(header))
     }
 
     pub(crate) fn end_seq(&self) -> u64 {
@@ -96,6 +99,11 @@ mod tests {
         let bytes = HEADER.encode(PLACE);
         assert_eq!(Header::decode(&bytes, Place { salt: 8, ..PLACE }).unwrap(), None);
         assert_eq!(Header::decode(&bytes, Place { offset: 0, ..PLACE }).unwrap(), None);
+    }
+
+    #[test]
+    fn a_seq_that_could_overflow_is_damage() {
+        assert_eq!(Header::decode(&Header { seq: u64::MAX, ..HEADER }.encode(PLACE), PLACE).unwrap(), None);
     }
 
     #[test]

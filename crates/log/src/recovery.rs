@@ -41,7 +41,9 @@ pub(crate) fn recover(
     last.len = scanner.segment.len;
     let (mut end, mut found_end) = (last.start(), last.start());
     while let Some(found) = scanner.find(found_end.offset)? {
-        found_end = Position { offset: found.end_offset(), seq: found.header.end_seq(), ..end };
+        // Readers never count backwards, so an end that did would hide the next records from them.
+        let seq = found.header.end_seq().max(found_end.seq);
+        found_end = Position { offset: found.end_offset(), seq, ..end };
         // A gap that a later sync or the owner vouches for is damage. Any other is an append that never
         // returned, so nothing from there on was acknowledged.
         if found.offset == end.offset || found.header.follows_sync || found.header.seq < known.seq {

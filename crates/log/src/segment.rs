@@ -10,6 +10,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::frame::MAX_NUMBER;
 use crate::unreadable::if_readable;
 use crate::{Disk, Position};
 
@@ -35,11 +36,17 @@ impl Segment {
     pub(crate) fn from_name(name: &str) -> Option<Self> {
         let mut fields = name.strip_suffix(".log")?.splitn(3, '-');
         let (number, first_seq) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some(Self::new(number, first_seq, u32::from_str_radix(fields.next()?, 16).ok()?))
+        let segment = Self::new(number, first_seq, u32::from_str_radix(fields.next()?, 16).ok()?);
+        // Under any other spelling, the file would not be found again.
+        (segment.name() == name && number.max(first_seq) <= MAX_NUMBER).then_some(segment)
     }
 
     pub(crate) fn path(&self, dir: &Path) -> PathBuf {
-        dir.join(format!("{:010}-{:020}-{:08x}.log", self.number, self.first_seq, self.salt))
+        dir.join(self.name())
+    }
+
+    fn name(&self) -> String {
+        format!("{:010}-{:020}-{:08x}.log", self.number, self.first_seq, self.salt)
     }
 
     pub(crate) fn start(&self) -> Position {

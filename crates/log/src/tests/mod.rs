@@ -170,3 +170,32 @@ fn a_reader_follows_the_writer_on_a_real_disk() {
         assert_eq!(reader.read().unwrap(), None);
     }
 }
+
+#[test]
+fn files_with_names_that_no_log_gives_are_left_alone() {
+    let most = u64::MAX;
+    for name in [
+        format!("{most}-{:020}-00000000.log", 0),
+        format!("0000000001-{most}-00000000.log"),
+        "1-2-3.log".into(),
+    ] {
+        let (disk, path) = (FakeDisk::default(), Path::new("/log").join(name));
+        disk.create(&path).unwrap();
+        let mut log = reopen(&disk);
+        let written = fill(&mut log);
+        assert_eq!(read_all(&log), (written, 0));
+        log.trim(log.view().end()).unwrap();
+        assert_eq!(Vec::from_iter(disk.files().into_keys()), [path]);
+    }
+}
+
+#[test]
+fn a_name_that_overstates_its_first_seq_hides_no_later_records() {
+    let disk = FakeDisk::default();
+    reopen(&disk).append(&[record(0)]).unwrap();
+    let path = disk.files().into_keys().next().unwrap();
+    disk.rename(&path, Path::new(&path.to_str().unwrap().replacen("0-", "8-", 1))).unwrap();
+    let mut log = reopen(&disk);
+    log.append(&[record(1)]).unwrap();
+    assert_eq!(read_all(&log), (vec![record(1)], 8));
+}

@@ -11,6 +11,8 @@ use serde::Deserialize;
 
 /// Beside the config, unless that names another.
 pub const DEVICES_FILE: &str = "devices.toml";
+/// For each listener.
+const LARGE_PACKETS_BYTES: u64 = 32 << 20;
 const MAX_IN_FLIGHT: NonZeroU16 = NonZeroU16::new(4096).unwrap();
 
 #[derive(Debug, Deserialize)]
@@ -132,7 +134,11 @@ impl Config {
     pub(crate) fn mqtt_limits(&self) -> Result<longhaul_mqtt::Limits, ConfigError> {
         let size =
             self.limits.max_packet_bytes.within("limits.max_packet_bytes", 1 << 10..=8 << 20, 1 << 20)?;
-        Ok(longhaul_mqtt::Limits { max_packet_bytes: size as u32, max_in_flight: MAX_IN_FLIGHT })
+        Ok(longhaul_mqtt::Limits {
+            max_packet_bytes: size as u32,
+            max_in_flight: MAX_IN_FLIGHT,
+            max_large_packets: (LARGE_PACKETS_BYTES / size) as usize,
+        })
     }
 
     /// Each with its section's name.

@@ -12,8 +12,12 @@ use crate::Shared;
 const TICK: Duration = Duration::from_millis(500);
 /// While the spool is more than half full, space is freed as soon as it can be.
 const HURRIED_TICK: Duration = Duration::from_millis(25);
-/// Under steady traffic, a crash sends this much again. A lull brings a checkpoint at once.
+/// Under steady traffic, a crash sends this much again. A lull brings a checkpoint sooner.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
+/// After a burst of so many readings, one quiet tick is a lull. A trickle needs a longer one, or each message
+/// would cost a checkpoint.
+const BURST_READINGS: u64 = 64;
+const LULL_TICKS: u32 = 3;
 const STATE_SYNC_EVERY: Duration = Duration::from_secs(30);
 
 pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
@@ -21,15 +25,18 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
     let (mut last_tick, mut last_checkpoint, mut last_state_sync) =
         (Instant::now(), Instant::now(), Instant::now());
     let (mut last_ledger, mut last_devices) = (spool.ledger(), Arc::default());
+    let (mut quiet_ticks, mut moved_by_checkpoint) = (0u32, 0);
     let [mut state_trouble, mut spool_trouble, mut room_trouble]: [Trouble; 3] = Default::default();
     loop {
-        let is_hurried = spool.bytes() > spool.max_bytes() / 2 || intake.health().is_full;
+        let health = intake.health();
+        let is_hurried =
+            spool.bytes() > spool.max_bytes() / 2 || health.is_full || health.disk_error.is_some();
         let pause = async { tokio::time::sleep(if is_hurried { HURRIED_TICK } else { TICK }).await };
         if tokio::runtime::Handle::current().block_on(stop.run_until_cancelled(pause)).is_none() {
             return;
         }
         gateway.forecast.lock().observe(spool, Instant::now());
-        room_trouble.check("make room in the spool", make_room(gateway, stop));
+        room_trouble.check("make room in the spool", make_room(gateway, is_hurried, stop));
         let (is_trim_due, is_tick) = (spool.is_trim_due(None), is_due(&mut last_tick, TICK));
         if !(is_tick || (is_hurried && is_trim_due && !spool_trouble.0)) {
             continue;
@@ -49,12 +56,17 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
         let synced = local.lock().follow(is_due(&mut last_state_sync, sync_every), || stop.is_cancelled());
         // If the local state fails, the spool is freed all the same: that may be just what it needs.
         let keep_from = state_trouble.check("update the local state", synced);
-        let is_quiet = std::mem::replace(&mut last_ledger, spool.ledger()) == last_ledger;
+        let has_changed = std::mem::replace(&mut last_ledger, spool.ledger()) != last_ledger;
+        quiet_ticks = if has_changed { 0 } else { quiet_ticks.saturating_add(1) };
+        let moved = last_ledger.accepted + last_ledger.forwarded;
+        let is_quiet =
+            quiet_ticks >= if moved.abs_diff(moved_by_checkpoint) >= BURST_READINGS { 1 } else { LULL_TICKS };
         if is_trim_due && keep_from.is_none_or(|keep_from| spool.is_trim_due(Some(keep_from))) {
             spool_trouble.check("free the spool", spool.trim(keep_from));
             intake.announce_trim();
         } else if is_quiet || is_due(&mut last_checkpoint, CHECKPOINT_EVERY) {
             spool_trouble.check("write the spool's checkpoint", spool.checkpoint());
+            moved_by_checkpoint = moved;
         }
     }
 }
@@ -63,8 +75,12 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
 /// still better than giving any up.
 fn make_room(
     Shared { spool, intake, uplink, config, .. }: &Shared,
+    is_hurried: bool,
     stop: &CancellationToken,
 ) -> std::io::Result<()> {
+    if is_hurried {
+        spool.remove_damaged()?;
+    }
     let is_pressed = || config.drops_oldest() && (spool.is_nearly_full() || intake.health().is_full);
     let (start, may_shelve) = (Instant::now(), uplink.state().node.is_none() || is_pressed());
     while may_shelve && spool.is_shelving_due() && spool.shelve()? {

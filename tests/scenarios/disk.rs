@@ -1,6 +1,7 @@
 //! The gateway's disk, full or damaged.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use longhaul_log::{FakeDisk, Fault};
 
@@ -117,4 +118,108 @@ fn g7_the_ledger_balances_through_delivery_expiry_refusal_and_restarts() {
         (cluster.gateway.ledger(), cluster.gateway.get("/v1/rejected")),
         (exact, json!({"parts": []}))
     );
+}
+
+#[test]
+fn g2_a_damaged_file_is_set_aside_until_its_room_is_needed() {
+    let cluster = cluster();
+    let (small, intake) = (["spool.max_bytes=1MiB"], cluster.file.gateways[0].data.join("spool/intake"));
+    let gateway = cluster.start_gateway(&small);
+    cluster.device(V311).publish_all(numbered(0..4000), 50);
+    assert!(gateway.terminate().success());
+    let segment = fs::read_dir(&intake).unwrap().next().unwrap().unwrap().path();
+    let zeroes = vec![0; segment.metadata().unwrap().len() as usize];
+    fs::write(segment, &zeroes).unwrap();
+
+    let (node, _gateway) = (cluster.start_node(&[]), cluster.start_gateway(&small));
+    assert_eq!(cluster.gateway.drained()["damaged"], 4000);
+    eventually("it is set aside", || fs::read(intake.join("damaged")).is_ok_and(|kept| kept == zeroes));
+    node.kill();
+    let noise = || Value::from_iter((0..5000).map(|_| json!({"n": fastrand::f64()}))).to_string();
+    let mut device = cluster.device(V311);
+    (0..14).for_each(|_| assert_eq!(device.publish("sensors/d", noise(), &[]), 0));
+    eventually("it is deleted", || !intake.join("damaged").exists());
+}
+
+#[test]
+fn g5_it_drains_while_another_process_has_filled_the_disk_and_resumes_with_no_restart() {
+    let (cluster, disk) = (cluster(), FakeDisk::default());
+    let (_gateway, mut device) = (InProcess::start(&cluster, &disk), cluster.device(V311));
+    assert_eq!(device.publish_all(numbered(0..20_000), 200), 20_000);
+    disk.set_capacity(Some(0));
+    let (topic, payload) = numbered(20_000..20_001).next().unwrap();
+    let id = device.start_publish(1, &topic, payload, &[]).unwrap();
+
+    let _node = cluster.start_node(&[]);
+    assert_eq!(cluster.gateway.drained()["forwarded"], 20_000);
+    assert!(device.stays_silent());
+    assert_mentions(&cluster.gateway.get("/v1/status")["problems"], &["acks are withheld"]);
+    disk.set_capacity(None);
+    assert_eq!(device.expect_ack(0x40, id).unwrap(), 0);
+    cluster.gateway.drained();
+    assert_eq!(cluster.node.values("/v1/readings?device=d"), Value::from_iter(0..=20_000));
+}
+
+#[test]
+fn g5_a_spool_that_fills_its_own_file_system_still_drains_past_a_refusal() {
+    let (cluster, disk) = (cluster(), FakeDisk::default());
+    disk.set_capacity(Some(200 << 10));
+    let (_gateway, mut device) = (InProcess::start(&cluster, &disk), cluster.device(V5));
+    device.publish("sensors/d", r#"{"ts": 9, "misdated": 1, "_ttl": "30d"}"#, &[]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(device.publish_all(numbered(0..30_000), 20), 30_000));
+        eventually("the disk is full", || cluster.gateway.get("/v1/status")["spool"]["error"].is_string());
+        let _node = cluster.start_node(&[]);
+        eventually("all have arrived", || cluster.gateway.ledger()["forwarded"] == 30_000);
+    });
+    assert_eq!(cluster.gateway.ledger()["rejected"], 1);
+}
+
+#[test]
+fn g8_an_idle_gateway_writes_nothing_and_a_busy_one_shares_its_syncs() {
+    let (cluster, disk) = (cluster(), FakeDisk::default());
+    let (_node, _gateway) = (cluster.start_node(&[]), InProcess::start(&cluster, &disk));
+    // A commit is two writes and a sync, and a checkpoint is two of each.
+    let changes_for = |work: &dyn Fn()| {
+        let before = disk.changes();
+        work();
+        disk.changes() - before
+    };
+    let busy =
+        changes_for(&|| assert_eq!(cluster.device(V311).publish_all(numbered(0..20_000), 1000), 20_000));
+    assert!(busy < 20_000, "{busy} changes");
+    cluster.gateway.drained();
+
+    let state = cluster.file.gateways[0].data.join("state/db");
+    let is_idle_through_a_heartbeat = || {
+        let before = state.metadata().unwrap().modified().unwrap();
+        changes_for(&|| std::thread::sleep(Duration::from_secs(11))) == 0
+            && state.metadata().unwrap().modified().unwrap() == before
+    };
+    let start = Instant::now();
+    let trickle = changes_for(&|| {
+        for n in 0..10 {
+            cluster.device(V311).publish_all(numbered(n..n + 1), 1);
+            std::thread::sleep(Duration::from_secs(1));
+        }
+    });
+    // A machine that stalls makes lulls of its own.
+    assert!(trickle < 10 * 3 + 3 * start.elapsed().as_secs(), "{trickle} changes");
+    eventually("it has come to rest", is_idle_through_a_heartbeat);
+}
+
+#[test]
+fn g9_after_a_wiped_data_directory_new_readings_and_corrections_count() {
+    let cluster = cluster();
+    let _node = cluster.start_node(&[]);
+    for round in 0..2 {
+        let gateway = cluster.start_gateway(&[]);
+        let same_time = ("sensors/same".into(), json!({"ts": 1_700_000_000, "n": -round}).to_string());
+        cluster.device(V311).publish_all(numbered(100 * round..100 * round + 100).chain([same_time]), 10);
+        assert_eq!(cluster.gateway.drained()["accepted"], 101);
+        gateway.kill();
+        fs::remove_dir_all(&cluster.file.gateways[0].data).unwrap();
+    }
+    assert_eq!(cluster.node.values("/v1/readings?device=d"), Value::from_iter(0..200));
+    assert_eq!(cluster.node.values("/v1/readings?device=same"), json!([-1]));
 }

@@ -17,6 +17,15 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Of the file system that `dir` is on.
+    fn space(&self, dir: &Path) -> io::Result<Space>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// For this process's user.
+    pub free_bytes: u64,
+    pub total_bytes: u64,
 }
 
 /// Writes and changes of size are durable only after [`File::sync`].
@@ -80,6 +89,14 @@ impl Disk for RealDisk {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         fs::File::open(dir).and_then(|dir| dir.sync_all()).map_err(naming(dir))
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<Space> {
+        let stats = rustix::fs::statvfs(dir).map_err(|error| naming(dir)(error.into()))?;
+        let free = if rustix::process::geteuid().is_root() { stats.f_bfree } else { stats.f_bavail };
+        let [free_bytes, total_bytes] =
+            [free, stats.f_blocks].map(|blocks| blocks.saturating_mul(stats.f_frsize));
+        Ok(Space { free_bytes, total_bytes })
     }
 }
 

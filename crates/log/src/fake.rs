@@ -232,6 +232,13 @@ fn copy_sector(from: &[u8], to: &mut [u8], sector: usize) {
 }
 
 impl Disk for FakeDisk {
+    fn space(&self, _: &Path) -> io::Result<crate::Space> {
+        let Some(total_bytes) = self.0.lock().capacity_bytes else {
+            return Ok(crate::Space { free_bytes: u64::MAX, total_bytes: u64::MAX });
+        };
+        Ok(crate::Space { free_bytes: total_bytes.saturating_sub(self.files().values().sum()), total_bytes })
+    }
+
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
         let mut state = self.0.lock();
         if !state.dirs.contains(dir) {

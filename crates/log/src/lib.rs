@@ -18,7 +18,7 @@ pub mod sealed;
 #[cfg(test)]
 mod tests;
 
-pub use disk::{Disk, File, RealDisk};
+pub use disk::{Disk, File, RealDisk, Space};
 #[cfg(any(test, feature = "fake"))]
 pub use fake::{FakeDisk, Fault, ReadFault};
 pub use frame::RECORD_OVERHEAD_BYTES;

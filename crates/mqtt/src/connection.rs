@@ -6,15 +6,17 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use futures_util::FutureExt;
 use longhaul_daemon::{Peer, Stream};
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::protocol::{Ack, Connect, Goodbye, Incoming, Protocol};
+use crate::wire::Wire;
 use crate::{
     Hello, Limits, MAX_CLIENT_ID_BYTES, Publish, QoS, Reason, Reply, Service, Session, Stall, Welcome,
 };
@@ -25,18 +27,16 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(2);
 /// While its session stalls, a connection reads on this far, so that pings are still answered.
 const PARKED_BYTES: usize = 64 << 10;
-/// Reads start small, since most of thousands of devices send little, and grow with use.
-const READ_BYTES: std::ops::Range<usize> = 1 << 10..64 << 10;
 
 pub(crate) async fn run<S: Service>(
     stream: Stream,
     peer: Peer,
     service: Arc<S>,
     limits: Limits,
+    turns: Arc<Semaphore>,
     close: CancellationToken,
 ) {
-    let mut wire =
-        Wire { stream, input: BytesMut::new(), output: BytesMut::new(), read_bytes: READ_BYTES.start };
+    let mut wire = Wire::new(stream, turns);
     // Boxed, so that only what conversing needs weighs on a connection for life.
     let greeting =
         Box::pin(close.run_until_cancelled(greet(&mut wire, &peer, service, limits, &close))).await;
@@ -82,56 +82,6 @@ async fn greet<S: Service>(
     let patience =
         (keep_alive_seconds > 0).then(|| Duration::from_millis(u64::from(keep_alive_seconds) * 1500));
     Some((Box::new(state), client_id.clone(), patience))
-}
-
-struct Wire {
-    stream: Stream,
-    input: BytesMut,
-    output: BytesMut,
-    read_bytes: usize,
-}
-
-impl Wire {
-    /// `false` once the client is gone.
-    async fn fill(&mut self) -> bool {
-        if self.input.is_empty() && self.input.try_reclaim(4 * READ_BYTES.end) {
-            // Let go of what a large packet needed.
-            self.input = BytesMut::new();
-        }
-        self.input.reserve(self.read_bytes);
-        let read = self.stream.read_buf(&mut self.input).await.unwrap_or(0);
-        if read >= self.read_bytes {
-            self.read_bytes = READ_BYTES.end.min(self.read_bytes * 2);
-        }
-        read > 0
-    }
-
-    /// `false` if the client is gone. It is safe to drop this halfway.
-    async fn flush(&mut self) -> bool {
-        // Not `write_all_buf`, whose vectored write costs more for the few bytes of an ack.
-        while !self.output.is_empty() {
-            let Ok(written @ 1..) = self.stream.write(&self.output).await else { return false };
-            self.output.advance(written);
-        }
-        self.stream.flush().await.is_ok()
-    }
-
-    async fn read_connect(&mut self, limits: Limits) -> Result<Option<(Protocol, Connect)>, Goodbye> {
-        let mut detected = None;
-        while self.fill().await {
-            let Some(mut protocol) = detected
-                .take()
-                .map_or_else(|| Protocol::detect(&mut self.input, limits), |known| Ok(Some(known)))?
-            else {
-                continue;
-            };
-            match protocol.decode(&mut self.input)? {
-                Some((Incoming::Connect(connect), _)) => return Ok(Some((protocol, *connect))),
-                _ => detected = Some(protocol),
-            }
-        }
-        Ok(None)
-    }
 }
 
 enum Request {

@@ -6,6 +6,7 @@
 
 mod connection;
 mod protocol;
+mod wire;
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
@@ -23,6 +24,8 @@ pub struct Limits {
     pub max_packet_bytes: u32,
     /// A connection with this many open tickets is not read from until one is answered.
     pub max_in_flight: NonZeroU16,
+    /// So many connections may hold a packet of over 64 KiB at a time. Others with one wait their turn.
+    pub max_large_packets: usize,
 }
 
 pub struct Hello<'a> {
@@ -95,8 +98,10 @@ pub enum Reply {
 /// Serves until `stop`, and then answers what it can before it closes each connection.
 pub async fn serve(listener: Listener, service: Arc<impl Service>, limits: Limits, stop: CancellationToken) {
     let handle = {
-        let stop = stop.clone();
-        move |stream, peer| connection::run(stream, peer, service.clone(), limits, stop.child_token())
+        let (stop, turns) = (stop.clone(), Arc::new(tokio::sync::Semaphore::new(limits.max_large_packets)));
+        move |stream, peer| {
+            connection::run(stream, peer, service.clone(), limits, turns.clone(), stop.child_token())
+        }
     };
     listener.serve(stop, handle).await;
 }

@@ -19,8 +19,11 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::gateways::Visitor;
 use crate::{Shared, compute};
 
-pub(crate) const LIMITS: Limits =
-    Limits { max_packet_bytes: MAX_PACKET_BYTES, max_in_flight: NonZeroU16::new(8).unwrap() };
+pub(crate) const LIMITS: Limits = Limits {
+    max_packet_bytes: MAX_PACKET_BYTES,
+    max_in_flight: NonZeroU16::new(8).unwrap(),
+    max_large_packets: 1024,
+};
 
 pub(crate) struct GatewaySession {
     visitor: Arc<Visitor>,

@@ -50,3 +50,22 @@ impl Token {
         postcard::from_bytes(zstd::bulk::decompress(&bytes, MAX_BYTES).ok()?.strip_prefix(&[VERSION])?).ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn golden_token() {
+        // zstd's frame, with the bytes as they are.
+        let frame = hex::decode("28b52ffd200c61000001016e0101610163016b0170").unwrap();
+        let text = format!(" lhg_\n{}\n", BASE64_URL_SAFE_NO_PAD.encode(frame));
+        let token = Token::parse(&text, Token::FOR_GATEWAY).unwrap();
+        let Token { name, addresses, ca, credential } = Token::parse(&token.text("x"), "x").unwrap();
+        assert_eq!(
+            [name, addresses.concat(), ca, credential.key, credential.certificate],
+            ["n", "a", "c", "k", "p"]
+        );
+        assert!(Token::parse(&text, Token::FOR_NODE).is_none());
+    }
+}

@@ -75,11 +75,22 @@ fn mosquitto_pub(programs: &Programs) -> Result<()> {
         publish(secure, "--cafile gateway-ca.pem -q 1 -t sensors/d/n -m 99").is_err(),
         "a client with no certificate got in"
     );
+    let password = cluster.gateway_cli(&["device", "add", "p"]).map_err(anyhow::Error::msg)?;
+    let as_p = |password: &str, topic| {
+        publish(secure, &format!("--cafile gateway-ca.pem -u p -P {password} -q 1 -t {topic} -m 99"))
+    };
+    as_p(&password, "sensors/p/n")?;
+    ensure!(
+        as_p("wrong", "sensors/p/n").is_err() && as_p(&password, "sensors/d/n").is_err(),
+        "a password opened too much"
+    );
     let options = "-D publish user-property ack cluster -D publish user-property consistency all -D publish user-property ttl 1d";
     publish(plain, &format!("-V mqttv5 -q 1 -r {options} -t sensors/d/n -m {sent}"))?;
     cluster.gateway.drained();
     let stored = cluster.node.values("/v1/readings?device=d");
     ensure!(stored == Value::from_iter(0..=sent), "the node has {stored}");
-    println!("clients: mosquitto_pub published with both versions, each QoS, and with and without TLS");
+    println!(
+        "clients: mosquitto_pub published with both versions, each QoS, with and without TLS, and a password"
+    );
     Ok(())
 }

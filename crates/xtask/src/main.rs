@@ -3,6 +3,7 @@
 mod bench;
 mod cassandra;
 mod clients;
+mod clocks;
 mod firmware;
 mod partition;
 mod plant;
@@ -23,6 +24,8 @@ enum Task {
     Bench(bench::Args),
     /// Run the README's commands, and drive a gateway with mosquitto_pub
     Clients,
+    /// Run a gateway in 1970, through a reboot, and past its certificate's end. Needs faketime and root
+    Clocks,
     /// Send the CSV files in $LONGHAUL_DATA through an outage and a crash, and read them back
     RealData,
     /// Cut the power of a gateway's and of nodes' file systems under load. Needs root
@@ -42,6 +45,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(args) => bench::run(&build()?, &args),
         Task::Clients => clients::run(&build()?),
+        Task::Clocks => clocks::run(&build()?),
         Task::RealData => real_data::run(&build()?, &[]),
         Task::PowerCut => power_cut::run(&build()?),
         Task::Partition => partition::run(&build()?),
@@ -81,6 +85,13 @@ fn build() -> Result<Programs> {
     ensure!(cargo().args(["build", "--release", "--quiet"]).status()?.success(), "the build failed");
     let dir = target_dir()?.join("release");
     Ok(Programs { longhaul: dir.join("longhaul"), gateway: dir.join("longhaul-gateway") })
+}
+
+/// `command`, run by another program that takes it as its last arguments.
+fn under(wrapper: &[&str], command: &Command) -> Command {
+    let mut outer = Command::new(wrapper[0]);
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    outer
 }
 
 fn output_of(command: &mut Command) -> Result<String> {

@@ -9,8 +9,9 @@ use longhaul_console::{cell, items, say};
 use longhaul_core::{MICROS_PER_SECOND, Timestamp};
 use longhaul_daemon::{Clients, ConfigArgs, now};
 use longhaul_formats::Rfc3339;
+use longhaul_log::{Disk, RealDisk};
 use longhaul_tls::{Certificate, Identity};
-use rustix::fs::{Access, access, statvfs};
+use rustix::fs::{Access, access};
 use serde_json::Value;
 
 use super::status::api;
@@ -86,8 +87,7 @@ fn check_disk(config: &Config, status: Option<&Value>) -> Result<Finding> {
     access(existing, Access::WRITE_OK).map_err(|error| {
         anyhow!("{shown} cannot be written: {error}. Mend its owner or its mount, or name another `data_dir`")
     })?;
-    let (stats, max_bytes) = (statvfs(existing)?, config.spool_bytes()?);
-    let free = ByteSize(stats.f_bavail.saturating_mul(stats.f_frsize));
+    let (free, max_bytes) = (ByteSize(RealDisk.space(existing)?.free_bytes), config.spool_bytes()?);
     ensure!(free >= ByteSize::mib(1), "{shown} has {free} free, so acks are withheld: free some space");
     #[cfg(target_os = "linux")]
     {

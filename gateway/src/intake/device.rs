@@ -22,6 +22,10 @@ use crate::spool::{Fate, Lane, Target, Waiter};
 
 /// How much of an unreadable message's topic and payload is kept.
 const EXCERPT_BYTES: usize = 1024;
+/// A connection has 1,000 of its unreadable messages listed, and then ten a second. So a flood of them neither fills
+/// the spool nor pushes those of other devices off the list.
+const LISTING_PAUSE_MICROS: i64 = 100_000;
+const LISTING_BURST_MICROS: i64 = 1000 * LISTING_PAUSE_MICROS;
 /// Upper bounds on what the spool's record takes beside names and text.
 const READING_BYTES: usize = 16;
 const TARGET_BYTES: usize = 72;
@@ -37,6 +41,8 @@ pub(crate) struct Device {
     login: Option<Arc<Login>>,
     connection: u64,
     has_published: bool,
+    /// The uptime until which its allowance of listed messages is spent.
+    listed_until_micros: i64,
     /// Of the call that stalled.
     need: Need,
 }
@@ -102,6 +108,7 @@ impl Service for Intake {
             login,
             connection,
             has_published: false,
+            listed_until_micros: i64::MIN,
             need: Need::default(),
         };
         // From here on a change closes the connection. One may have come while the password was checked.
@@ -310,8 +317,15 @@ impl Device {
             }
             append_rows(intake, buffer, device, message, is_acked.then_some(&mut more.rows_in_flight));
             if let Some((_, reason)) = &problem {
-                let time = buffer.now();
-                buffer.open.push_note(Note::Unreadable { time, topic, reason, payload });
+                let (time, uptime) = (buffer.now(), intake.board.uptime_micros());
+                let spent_until =
+                    self.listed_until_micros.max(uptime - LISTING_BURST_MICROS) + LISTING_PAUSE_MICROS;
+                if spent_until <= uptime {
+                    self.listed_until_micros = spent_until;
+                    buffer.open.push_note(Note::Unreadable { time, topic, reason, payload });
+                } else {
+                    buffer.open.push_note(Note::Unlisted);
+                }
             }
             if let Some((id, digest)) = exchange {
                 buffer.sessions.hold(client, id, digest, intake.spool.ledger().losses(), &mut buffer.open);

@@ -1,7 +1,7 @@
 //! The local state's keys in sled, and folding the log into them.
 //!
 //! ```text
-//! "p"                                       version (1) | postcard: log position, unreadable messages so far
+//! "p"                                       version (1) | postcard: log position, unreadable messages so far, and those listed
 //! "l" keyspace 0x00 device 0x00 metric      postcard: cell, and its dating if that is a guess
 //! "s" client id                             postcard: packet id → digest
 //! "u" number mod 1000 (u64 BE)              postcard: time, topic, reason, payload
@@ -44,6 +44,7 @@ pub(super) struct State {
     stored: Position,
     pub(super) synced: Position,
     pub(super) unreadable: u64,
+    listed: u64,
     gathered: Gathered,
 }
 
@@ -67,11 +68,11 @@ impl State {
     pub(super) fn open(dir: &Path, spool: Arc<Spool>) -> Result<Self> {
         let log = spool.intake();
         let db = sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
-        let (mut position, mut unreadable) = (Position::default(), 0);
+        let (mut position, mut unreadable, mut listed) = (Position::default(), 0, 0);
         if let Some(stored) = db.get("p")? {
             let mut stored = &stored[..];
             wire::take_version(&mut stored, VERSION)?;
-            (position, unreadable) = wire::take(&mut stored)?;
+            (position, unreadable, listed) = wire::take(&mut stored)?;
         }
         if position.seq < log.start().seq {
             tracing::warn!(
@@ -85,7 +86,7 @@ impl State {
             position = log.start();
         }
         let (file, synced, gathered) = (dir.join("db"), Position::default(), Gathered::default());
-        Ok(Self { db, spool, file, followed: position, stored, synced, unreadable, gathered })
+        Ok(Self { db, spool, file, followed: position, stored, synced, unreadable, listed, gathered })
     }
 
     /// Takes in the log up to its present end, unless told to stop.
@@ -145,7 +146,7 @@ impl State {
                 None => batch.remove(key.as_str()),
             }
         }
-        batch.insert("p", &*encode(&(VERSION, self.followed, self.unreadable)));
+        batch.insert("p", &*encode(&(VERSION, self.followed, self.unreadable, self.listed)));
         self.db.apply_batch(batch)?;
         self.stored = self.followed;
         Ok(())
@@ -173,7 +174,7 @@ impl State {
     pub(super) fn unreadable_messages(&self) -> Result<Vec<Unreadable>> {
         let mut messages: Vec<_> =
             self.db.scan_prefix("u").values().map(|value| decode(&value?)).collect::<Result<_>>()?;
-        let oldest = (self.unreadable % MAX_UNREADABLE) as usize % messages.len().max(1);
+        let oldest = (self.listed % MAX_UNREADABLE) as usize % messages.len().max(1);
         messages.rotate_left(oldest);
         messages.reverse();
         Ok(messages)
@@ -227,7 +228,7 @@ impl State {
     }
 
     fn gather(&mut self, note: Note<'_>) -> Result<()> {
-        self.gathered.notes += 1;
+        self.gathered.notes += usize::from(note != Note::Unlisted);
         match note {
             Note::Opened { client } => {
                 _ = self.gathered.sessions.insert(format!("s{client}"), Some(BTreeMap::new()))
@@ -237,10 +238,11 @@ impl State {
             Note::Released { client, packet_id } => _ = self.held(client)?.remove(&packet_id),
             Note::Unreadable { time, topic, reason, payload } => {
                 // The keys go round, so the newest replaces the oldest.
-                let key = [&b"u"[..], &(self.unreadable % MAX_UNREADABLE).to_be_bytes()].concat();
+                let key = [&b"u"[..], &(self.listed % MAX_UNREADABLE).to_be_bytes()].concat();
                 self.gathered.unreadable.insert(key, &*encode(&(time, topic, reason, payload)));
-                self.unreadable += 1;
+                (self.unreadable, self.listed) = (self.unreadable + 1, self.listed + 1);
             }
+            Note::Unlisted => self.unreadable += 1,
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use longhaul_codec::uplink::{Outcome, Verdict};
 use longhaul_core::{Stamp, Timestamp};
-use longhaul_log::{Disk, Item, Log, Position, Record, Tail};
+use longhaul_log::{Disk, Item, Log, Position, Record, Space, Tail};
 
 use super::checkpoint::{Checkpoint, CheckpointFiles, Counts, Span};
 use super::timeline::Timeline;
@@ -120,6 +120,22 @@ impl Lanes {
             self.queues.insert(lane.clone(), Queue { log, cursor, last_refusal: None });
         }
         Ok(self.queues.get_mut(lane).expect("it was just made"))
+    }
+
+    /// A spool that filled its file system could set nothing aside, and so could never drain past a refusal.
+    pub(super) fn require_room_to_drain(&self) -> io::Result<()> {
+        match self.disk.space(&self.dir) {
+            Ok(Space { free_bytes, total_bytes })
+                if free_bytes < self.segment_bytes.min(total_bytes / 16) =>
+            {
+                let cause = format!(
+                    "{}: no space left, but for the {free_bytes} bytes that draining may need",
+                    self.dir.display()
+                );
+                Err(io::Error::new(io::ErrorKind::StorageFull, cause))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn status(&self) -> Status {

@@ -5,6 +5,7 @@
 //! spool/backlog/                what has had to wait, as compressed columns
 //! spool/held.KEYSPACE.LEVEL/    what the cluster said to retry, so that it blocks nothing else
 //! spool/rejected/               what the cluster refused for good, until an operator decides
+//! spool/*/damaged               the lane's last damaged file, until its room is needed
 //! spool/checkpoint-0, -1        how far each lane is settled
 //! ```
 //!
@@ -166,6 +167,7 @@ impl Spool {
     /// Appends to the intake lane and syncs. After an error, call it again with the same records.
     pub(crate) fn commit(&self, records: &[Record], highest_stamp: Stamp) -> io::Result<()> {
         self.change(|lanes| {
+            lanes.require_room_to_drain()?;
             lanes.highest_stamp = highest_stamp;
             lanes.queue(&Lane::Intake)?.log.append(records)
         })
@@ -249,6 +251,14 @@ impl Spool {
         })
     }
 
+    /// Deletes the damaged files that were set aside. What could be read of them has been forwarded.
+    pub(crate) fn remove_damaged(&self) -> io::Result<()> {
+        self.change(|lanes| {
+            let mut keepers = lanes.queues.values_mut().filter(|queue| queue.log.damaged_bytes() > 0);
+            keepers.try_for_each(|queue| queue.log.remove_damaged())
+        })
+    }
+
     pub(crate) fn segment_bytes(&self) -> u64 {
         segment_bytes_of(self.max_bytes)
     }
@@ -277,8 +287,10 @@ impl Spool {
     fn change<T>(&self, change: impl FnOnce(&mut Lanes) -> T) -> T {
         let mut lanes = self.lanes.lock();
         let result = change(&mut lanes);
-        self.bytes
-            .store(lanes.queues.values().map(|queue| queue.log.view().bytes()).sum(), Ordering::Relaxed);
+        self.bytes.store(
+            lanes.queues.values().map(|queue| queue.log.view().bytes() + queue.log.damaged_bytes()).sum(),
+            Ordering::Relaxed,
+        );
         *self.status.lock() = lanes.status();
         result
     }

@@ -67,6 +67,8 @@ pub(crate) enum Note<'a> {
         reason: &'a str,
         payload: &'a [u8],
     },
+    /// An unreadable message that is only counted.
+    Unlisted,
 }
 
 #[derive(Default)]
@@ -269,6 +271,7 @@ pub(crate) fn may_be_latest(cell: &Cell, is_stamp_doubtful: bool) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::spool::timeline::Timeline;
 
     const NOTE: Note<'_> = Note::Held { client: "c", packet_id: 7, digest: 9 };
 
@@ -314,6 +317,35 @@ mod tests {
             [(one, 100, Value::Int(9)), (one, 100, Value::Text("on".into())), (two, 101, Value::Float(0.5))]
         );
         assert_eq!((count, notes), (3, 1));
+    }
+
+    #[test]
+    fn golden_record_under_a_guess() {
+        let guess = Timeline::default().begin(7, Timestamp::from_micros(3), 0, Stamp::default());
+        let (mut writer, target) =
+            (RecordWriter::default(), (&KeyspaceName::default(), Consistency::One, None));
+        for (value, on_arrival) in [(1, true), (2, false), (3, true)] {
+            writer.push_dating(Dating { guess, on_arrival });
+            writer.push_row(
+                target,
+                "a",
+                Timestamp::from_micros(value),
+                [("x", Value::Int(value))].into_iter(),
+            );
+        }
+        let payload = writer.seal(&mut HybridClock::default(), Timestamp::default()).unwrap().payload;
+        assert_eq!(
+            hex::encode(&payload[HEADER_BYTES..]),
+            "06010706000701040764656661756c74010002016101020301780000010207000102000001040701010200000106"
+        );
+        let mut unpacker = Unpacker::default();
+        unpacker.add(&payload, |_| ()).unwrap();
+        let found =
+            Vec::from_iter(unpacker.finish().map(|((_, dating), readings)| (dating, readings.count())));
+        assert_eq!(
+            found,
+            [(false, 1), (true, 2)].map(|(on_arrival, count)| (Some(Dating { guess, on_arrival }), count))
+        );
     }
 
     #[test]

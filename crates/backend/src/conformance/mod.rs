@@ -7,7 +7,7 @@ use longhaul_codec::{Block, ReadingsBuilder};
 use longhaul_core::Value::{Bool, Float, Int};
 use longhaul_core::*;
 
-use crate::{Backend, Change, Error, Grant, Keyspace, Role};
+use crate::{Backend, Change, Error, GatewayChange, GatewayReport, Grant, Keyspace, Role};
 pub use differential::compare;
 
 const DAY: i64 = 86_400;
@@ -44,6 +44,7 @@ pub async fn run(backend: &dyn Backend, dc: &str, replicas: &[(&str, u32)], now:
     case("fleet").a_fleet_is_paged_in_order_of_name().await;
     Case { keyspace: month, ..case("levels") }.a_level_is_never_pretended().await;
     case("catalog").the_catalog_keeps_its_rules(dc).await;
+    case("gateways").a_gateway_s_key_and_newest_report_are_kept().await;
 }
 
 struct Case<'a> {
@@ -60,6 +61,36 @@ impl Case<'_> {
         let puts: Vec<_> = (-7..).map(|day| day * DAY).zip(values.clone()).collect();
         self.write(self.block(&puts, None)).await;
         assert_eq!(self.history().await, values);
+    }
+
+    async fn a_gateway_s_key_and_newest_report_are_kept(&self) {
+        let change = async |change| {
+            self.backend.change(Change::Gateway("barn".into(), change)).await.expect("a change")
+        };
+        let holds_key = || self.backend.catalog().expect("a catalog").gateways.holds_key("barn", [2; 32]);
+        change(GatewayChange::Invite {
+            keyspace: self.keyspace.name.clone(),
+            token: [1; 32],
+            expires: Timestamp::NEVER,
+        })
+        .await;
+        change(GatewayChange::Enrol { token: [1; 32], key: [2; 32], now: self.now }).await;
+        assert!(holds_key());
+        change(GatewayChange::Revoke { even_if_unknown: false }).await;
+        assert!(!holds_key());
+
+        let report = |seconds, is_connected| GatewayReport {
+            name: "barn".into(),
+            node: "n".into(),
+            heard: self.at(seconds),
+            is_connected,
+            certificate_ends: self.now,
+            health: Default::default(),
+        };
+        for report in [report(-2, true), report(-1, false), report(-1, true), report(-3, false)] {
+            self.backend.note_gateway(report).await;
+        }
+        assert_eq!(self.backend.gateway_reports().await, Ok(vec![report(-1, false)]));
     }
 
     async fn latest_goes_by_the_time_of_the_reading(&self) {

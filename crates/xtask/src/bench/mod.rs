@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use longhaul_tests::{Cluster, Process, Programs, Proxy, eventually};
+use longhaul_tests::{Cluster, Process, Programs, Proxy, Version, eventually};
 
 use serde_json::Value;
 
@@ -35,6 +35,12 @@ pub(crate) struct Args {
     /// The uplink's round trip
     #[arg(long, default_value_t = 0)]
     link_ms: u64,
+    /// Make each of the gateway's syncs this much slower, as on an SD card. Needs strace
+    #[arg(long, default_value_t = 0)]
+    sync_ms: u64,
+    /// Kill the gateway with all messages waiting, and time it from its start to its first ack
+    #[arg(long)]
+    restart: bool,
     /// The peer's program
     #[arg(long, env = "MOSQUITTO", default_value = "mosquitto")]
     mosquitto: PathBuf,
@@ -126,7 +132,7 @@ fn measure(cluster: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<(Mea
     let link = Proxy::to(&cluster.file.nodes[0].mqtt);
     link.set_down(true);
     link.shape(args.link_kbits, args.link_ms);
-    let gateway = cluster.start_gateway(&[&link.as_uplink(), "spool.max_bytes=16GiB"]);
+    let mut gateway = start_gateway(cluster, args, &link);
     let publishing = load::publish(&cluster.file.gateways[0].mqtt, trucks, args.in_flight)?;
     // Asking for latest makes the gateway finish the work that it does behind the acks.
     ensure!(
@@ -134,6 +140,14 @@ fn measure(cluster: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<(Mea
         "the gateway lacks a device"
     );
     let memory_bytes = gateway.peak_memory();
+    if args.restart {
+        gateway.kill();
+        let start = Instant::now();
+        gateway = start_gateway(cluster, args, &link);
+        // It has no readings, which would upset the ledger, and is synced like any other.
+        cluster.device(Version::V311).publish("sensors/restart", "{", &[]);
+        println!("the first ack came {:.2} s after a restart", start.elapsed().as_secs_f64());
+    }
 
     let node = cluster.start_node(&[]);
     link.set_down(false);
@@ -152,6 +166,19 @@ fn measure(cluster: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<(Mea
     check_trucks(cluster, args.devices, args.messages / args.devices)?;
     println!("gateway's peak memory after the drain: {:.1} MB", gateway.peak_memory() as f64 / 1e6);
     Ok((Measured { publishing, memory_bytes, draining, uplink_bytes: link.sent_bytes() }, node))
+}
+
+fn start_gateway(cluster: &Cluster, args: &Args, link: &Proxy) -> Process {
+    let mut command = cluster.gateway_command(0, &[&link.as_uplink(), "spool.max_bytes=16GiB"]);
+    if args.sync_ms > 0 {
+        let calls = "fsync,fdatasync,sync_file_range";
+        let strace = format!(
+            "strace -D -f --seccomp-bpf -o /dev/null -e trace={calls} -e inject={calls}:delay_exit={}ms",
+            args.sync_ms
+        );
+        command = crate::under(&Vec::from_iter(strace.split(' ')), &command);
+    }
+    Process::spawn(&mut command, &cluster.path("gateway.log")).ready_when(|| cluster.gateway.is_healthy())
 }
 
 /// Reads some of the trucks back whole.

@@ -14,7 +14,7 @@ use crate::frame::{Header, Place, RECORD_OVERHEAD_BYTES};
 use crate::reader::{Extent, Shared, View};
 use crate::recovery::{list_segments, recover};
 use crate::segment::Segment;
-use crate::unreadable::is_media_error;
+use crate::unreadable::{if_readable, is_media_error};
 
 /// A place between two records. `seq` counts the items before it since the log began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -104,11 +104,12 @@ impl Log {
         });
         drop(extent);
         if let Some(segment) = cut {
-            let file = disk.open(&segment.path(dir));
-            match file.and_then(|file| file.truncate(segment.len).and_then(|()| file.sync())) {
+            let cut =
+                || disk.open(&segment.path(dir)).and_then(|file| file.truncate(segment.len).map(|()| file));
+            match if_readable(&**disk, dir, cut)? {
+                Some(file) => file.sync()?,
                 // A file cannot be cut in a bad sector. The next segment's first seq will say where it ends.
-                Err(error) if segment.is_damaged && is_media_error(&error) => {}
-                result => result?,
+                None => self.view.0.mark_damaged(segment.number),
             }
         }
         self.remove(&dropped)

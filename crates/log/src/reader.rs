@@ -27,7 +27,7 @@ pub(crate) struct Extent {
 }
 
 impl Shared {
-    fn mark_damaged(&self, number: u64) {
+    pub(crate) fn mark_damaged(&self, number: u64) {
         if let Some(segment) = self.extent.lock().segments.iter_mut().find(|segment| segment.number == number)
         {
             segment.is_damaged = true;

@@ -170,3 +170,16 @@ fn a_directory_that_is_away_for_a_while_loses_nothing() {
     RealDisk.rename(&away, &dir).unwrap();
     assert_eq!(read_all(&log), (written, 0));
 }
+
+#[test]
+fn discarding_from_inside_a_bad_sector_does_not_stop_the_log() {
+    let (disk, log, paths) = filled();
+    let mut reader = log.view().read_from(log.view().start());
+    assert!((0..10).all(|_| reader.read().unwrap().is_some()));
+    disk.spoil(&paths[0], ReadFault::Sectors(sector(2)));
+    let mut log = try_open(&disk, Tail::DiscardAfter(reader.position())).unwrap();
+    log.append(&[large(99)]).unwrap();
+    let expected = ((0..8).chain([99]).map(large).collect(), 2);
+    assert_eq!(read_all(&log), expected);
+    assert_eq!(read_all(&try_open(&disk, NOTHING_KNOWN).unwrap()), expected);
+}

@@ -55,7 +55,10 @@ pub(crate) fn routes(gateway: Arc<Shared>) -> Router {
 async fn authorize(State(gateway): Gateway, request: Request, next: Next) -> Result<Response, Problem> {
     let hash = bearer(request.headers())?;
     if hash == gateway.config.admin_token_sha256
-        || gateway.config.local_token().is_ok_and(|local| hash == SecretHash::of(&local))
+        || gateway
+            .config
+            .local_tokens()
+            .is_ok_and(|local| local.iter().any(|token| hash == SecretHash::of(token)))
     {
         Ok(next.run(request).await)
     } else {

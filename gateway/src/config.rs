@@ -9,10 +9,13 @@ use longhaul_formats::WriteOptions;
 use longhaul_tls::{Own, SecretHash};
 use serde::Deserialize;
 
+use crate::{Board, RealBoard};
+
 /// Beside the config, unless that names another.
 pub const DEVICES_FILE: &str = "devices.toml";
 /// For each listener.
 const LARGE_PACKETS_BYTES: u64 = 32 << 20;
+const LOCAL_TOKEN_MICROS: i64 = 10_000_000;
 const MAX_IN_FLIGHT: NonZeroU16 = NonZeroU16::new(4096).unwrap();
 
 #[derive(Debug, Deserialize)]
@@ -115,12 +118,15 @@ impl Config {
         Ok(config)
     }
 
-    /// What the gateway's own commands call its API with. Whoever can read its key can work it out, and no one else.
-    pub(crate) fn local_token(&self) -> Result<String, ConfigError> {
+    /// What the gateway's own commands call its API with: for now, and for a moment ago. Only whoever can read its key can work
+    /// them out. They soon end, since another program may have the port while the gateway is stopped.
+    pub(crate) fn local_tokens(&self) -> Result<[String; 2], ConfigError> {
         let own = Own::new(&self.uplink.cert, &self.uplink.key)
             .read()
             .map_err(|error| ConfigError::in_tls("uplink", error))?;
-        Ok(SecretHash::of(&format!("longhaul-gateway local token\n{}", own.key)).to_string())
+        let (boot_id, period) = (RealBoard.boot_id(), RealBoard.uptime_micros() / LOCAL_TOKEN_MICROS);
+        Ok([period, period - 1]
+            .map(|period| SecretHash::of(&format!("{boot_id} {period} {}", own.key)).to_string()))
     }
 
     pub(crate) fn spool_bytes(&self) -> Result<u64, ConfigError> {

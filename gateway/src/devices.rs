@@ -13,6 +13,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use longhaul_core::DeviceId;
@@ -67,8 +68,15 @@ pub(crate) fn read(path: &Path) -> Result<List, ConfigError> {
 
 impl Devices {
     pub(crate) fn open(path: &Path) -> Result<Self, ConfigError> {
-        let owned = path.to_owned();
-        let list = Reloading::new(vec![path.into()], move || read(&owned).map(Arc::new))?;
+        let (owned, was_there) = (path.to_owned(), AtomicBool::new(false));
+        let load = move || {
+            // An empty list would let removed certificates back in.
+            if was_there.fetch_or(owned.exists(), Ordering::Relaxed) && !owned.exists() {
+                return Err(ConfigError::new("devices_file", format!("{} is gone", owned.display())));
+            }
+            read(&owned).map(Arc::new)
+        };
+        let list = Reloading::new(vec![path.into()], load)?;
         Ok(Self { list, hashing: Arc::new(Semaphore::new(1)) })
     }
 
@@ -77,8 +85,14 @@ impl Devices {
         self.list.get()
     }
 
+    /// A removed device counts, or removing the last would keep the gateway from starting again.
     pub(crate) fn as_clients(&self) -> Clients {
-        Clients::Devices { have_passwords: self.list().values().any(|entry| entry.password.is_some()) }
+        Clients::Devices {
+            have_passwords: self
+                .list()
+                .values()
+                .any(|entry| entry.password.is_some() || entry.certificate.is_none()),
+        }
     }
 
     /// `None` for a client that is anonymous, and may be.
@@ -109,17 +123,21 @@ impl Devices {
         }
     }
 
-    async fn is_password_of(&self, entry: &Entry, password: &[u8]) -> bool {
+    async fn is_password_of(&self, entry: &Arc<Entry>, password: &[u8]) -> bool {
         let (Some(hash), quick) = (entry.password.clone(), SecretHash::of(password)) else { return false };
         if !hash.is_slow() {
             return hash.matches(password);
         }
         if entry.proven.get().is_none() {
-            let (turn, password) = (self.hashing.clone().acquire_owned().await, password.to_vec());
-            let check = tokio::task::spawn_blocking(move || turn.is_ok() && hash.matches(&password));
-            if check.await.is_ok_and(|matches| matches) {
-                entry.proven.get_or_init(|| quick);
-            }
+            let (turn, entry, password) =
+                (self.hashing.clone().acquire_owned().await, entry.clone(), password.to_vec());
+            // The work counts even if the client has given up meanwhile.
+            let check = move || {
+                if turn.is_ok() && entry.proven.get().is_none() && hash.matches(&password) {
+                    entry.proven.get_or_init(|| quick);
+                }
+            };
+            let _ = tokio::task::spawn_blocking(check).await;
         }
         entry.proven.get() == Some(&quick)
     }

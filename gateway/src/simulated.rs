@@ -37,7 +37,7 @@ impl Gateway {
         let (mut writer, mut clock) = (RecordWriter::default(), HybridClock::after(self.0.highest_stamp()));
         writer.push_row(target, device, time, [(metric, Value::Int(value))].into_iter());
         let record = writer.seal(&mut clock, now);
-        (clock.last(), self.0.commit(record.as_slice(), clock.last()).is_ok())
+        (clock.last(), self.0.commit(record.as_slice()).is_ok())
     }
 
     pub fn pending(&self) -> u64 {

@@ -185,7 +185,8 @@ fn c1_a_boot_that_never_learns_the_time_is_flagged_and_one_with_a_sound_clock_is
             .all(|reading| reading["time"].is_null() && reading["uptime_ms"].as_u64() >= Some(600_000))
     );
     assert_eq!(cluster.node.values("/v1/latest?device=d"), json!([-2]));
-    assert!(cluster.gateway.readings("/v1/latest").iter().all(|latest| latest["value"] == -2));
+    // The gateway has no history to fall back on.
+    assert_eq!(cluster.gateway.values("/v1/latest"), json!([]));
 }
 
 #[test]

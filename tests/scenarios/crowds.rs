@@ -49,3 +49,21 @@ fn clients_that_never_finish_connecting_never_read_or_flood_do_not_starve_anothe
     }
     assert!(gateway.peak_memory() < 100 << 20, "{} bytes", gateway.peak_memory());
 }
+
+#[test]
+fn large_packets_take_turns_and_small_ones_pass_them() {
+    let cluster = cluster();
+    // That leaves four turns.
+    let _gateway = cluster.start_gateway(&["limits.max_packet_bytes=8MiB"]);
+    let payload = Value::from_iter((0..20_000).map(|n| json!({"n": n}))).to_string();
+    let packet = publish_packet(V311, 1, 1, "sensors/big", payload.as_bytes(), &[]);
+    let mut senders = Vec::from_iter((0..8).map(|_| cluster.device(V311)));
+    let (most, rest) = packet.split_at(packet.len() - 1);
+    std::thread::scope(|scope| {
+        senders.iter_mut().for_each(|sender| _ = scope.spawn(|| sender.send(most).unwrap()))
+    });
+    assert_eq!(cluster.device(V311).publish_all(numbered(0..10), 1), 10);
+    senders.iter_mut().for_each(|sender| sender.send(rest).unwrap());
+    senders.iter_mut().for_each(|sender| assert_eq!(sender.expect_ack(0x40, 1).unwrap(), 0));
+    assert_eq!(cluster.gateway.ledger()["accepted"], 8 * 20_000 + 10);
+}

@@ -52,7 +52,9 @@ fn a_device_publishes_only_as_itself_and_what_it_is_granted() {
 
     // MQTT 3.1.1 has no negative ack, and a plain one would say that the reading is safe.
     let mut old = with_password(&cluster, V311, "truck 7", &password).unwrap();
-    old.start_publish(1, "sensors/other/n", "1", &[]).unwrap();
+    let pipelined = [(0, "other"), (1, "other"), (1, "cab")]
+        .map(|(qos, name)| publish_packet(V311, qos, 1, &format!("sensors/{name}/n"), b"1", &[]));
+    old.send(&pipelined.concat()).unwrap();
     old.expect_close();
     assert_eq!(cluster.gateway.ledger()["accepted"], 3);
     assert_mentions(cluster.gateway_cli(&["unreadable"]).unwrap(), &["may not publish as \"other\""]);
@@ -95,6 +97,8 @@ fn removing_or_replacing_credentials_closes_that_device_s_connections_alone() {
             && with_certificate(&cluster, "first/b.1").is_err()
     );
     assert_mentions(cluster.gateway_cli(&["device", "list"]).unwrap_err(), &["devices.toml", "line 1"]);
+    fs::remove_file(cluster.path("gateway-1/devices.toml")).unwrap();
+    assert!(with_certificate(&cluster, "first/b.1").is_err());
 }
 
 #[test]

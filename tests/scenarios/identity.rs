@@ -82,6 +82,9 @@ fn a_token_enrols_one_gateway_once_and_is_good_for_nothing_else() {
     assert_eq!(["token", "gateway-1/uplink"].map(|stem| gets_a_receipt(&cluster, stem)), [false, true]);
 
     let barn = Barn::enroll(&cluster, &token);
+    // A run that was cut short before the config may be repeated.
+    fs::remove_file(cluster.path("barn/gateway.toml")).unwrap();
+    let barn = Barn { api: cluster.enroll("barn", &token).unwrap(), ..barn };
     assert_mentions(refusal(&token), &["used, replaced or revoked"]);
     assert_mentions(cluster.cli(&["gateway", "add", "barn"]).unwrap_err(), &["revoke it first"]);
     let gateway = barn.start();
@@ -110,6 +113,9 @@ fn a_token_enrols_one_gateway_once_and_is_good_for_nothing_else() {
     }
     let visible =
         node.log() + &gateway.log() + &fs::read_to_string(cluster.path("barn/devices.toml")).unwrap();
+    cluster.cli(&["gateway", "revoke", "barn"]).unwrap();
+    add(&cluster);
+    assert_eq!(cluster.node.get("/v1/gateways")["gateways"][0]["keyspace"], "farm");
     assert!(!visible.contains(token.trim()) && !visible.contains(&barn.password));
 }
 

@@ -148,7 +148,7 @@ impl Catalog {
                 self.tokens.insert(hash, grant);
             }
             Change::Gateway(name, change) => {
-                if let GatewayChange::Invite { keyspace, .. } = &change {
+                if let GatewayChange::Invite { keyspace: Some(keyspace), .. } = &change {
                     self.keyspace(keyspace)?;
                 }
                 self.gateways.apply(name, change)?;

@@ -45,10 +45,24 @@ pub enum Standing {
 
 #[derive(Clone, Debug)]
 pub enum GatewayChange {
-    Invite { keyspace: KeyspaceName, token: Hash, expires: Timestamp },
-    Enrol { token: Hash, key: Hash, now: Timestamp },
-    Adopt { keyspace: KeyspaceName, key: Hash },
-    Revoke { even_if_unknown: bool },
+    /// With no keyspace, it keeps the one that it had.
+    Invite {
+        keyspace: Option<KeyspaceName>,
+        token: Hash,
+        expires: Timestamp,
+    },
+    Enrol {
+        token: Hash,
+        key: Hash,
+        now: Timestamp,
+    },
+    Adopt {
+        keyspace: KeyspaceName,
+        key: Hash,
+    },
+    Revoke {
+        even_if_unknown: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,11 +95,11 @@ impl Gateways {
         let (keyspace, standing) = known.map(|known| (known.keyspace, known.standing)).unzip();
         let (keyspace, standing) = match (change, standing) {
             (
-                GatewayChange::Invite { keyspace, token, expires },
+                GatewayChange::Invite { keyspace: given, token, expires },
                 None | Some(Standing::Invited { .. } | Standing::Revoked),
             ) => {
                 require_plain_name("gateway", &name)?;
-                (Some(keyspace), Standing::Invited { token, expires })
+                (given.or(keyspace), Standing::Invited { token, expires })
             }
             (GatewayChange::Invite { .. }, _) => {
                 return Err(Error::Invalid(format!(
@@ -140,11 +154,7 @@ mod tests {
     #[test]
     fn a_token_is_good_for_one_key_and_an_old_key_never_returns() {
         let (mut gateways, at) = (Gateways::default(), Timestamp::from_seconds);
-        let invite = |token| GatewayChange::Invite {
-            keyspace: KeyspaceName::default(),
-            token: [token; 32],
-            expires: at(10),
-        };
+        let invite = |token| GatewayChange::Invite { keyspace: None, token: [token; 32], expires: at(10) };
         let enrol =
             |token, key, now| GatewayChange::Enrol { token: [token; 32], key: [key; 32], now: at(now) };
         let adopt = |key| GatewayChange::Adopt { keyspace: KeyspaceName::default(), key: [key; 32] };

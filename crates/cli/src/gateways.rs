@@ -34,9 +34,9 @@ enum Command {
     Add {
         /// Letters, digits, `-`, `_` and `.`
         name: String,
-        /// The one keyspace that it may write to
-        #[arg(long, default_value = "default")]
-        keyspace: KeyspaceName,
+        /// The one keyspace that it may write to [default: the one that it had, or `default`]
+        #[arg(long)]
+        keyspace: Option<KeyspaceName>,
         /// A node's MQTT port as the gateway reaches it; may be repeated, best first [default: the cluster file's]
         #[arg(long, value_name = "HOST:PORT")]
         node: Vec<String>,

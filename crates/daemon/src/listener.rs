@@ -114,9 +114,7 @@ impl ListenerConfig {
             (self.is_exposed(), matches!(clients, Clients::Nodes | Clients::Gateways));
         match (&self.cert, &self.key, &self.client_ca) {
             (Some(_), None, _) => refuse("key", "`cert` is set, so name its private key too"),
-            (None, Some(_), _) | (None, _, Some(_)) => {
-                return refuse("cert", "TLS needs `cert` and `key`: set both");
-            }
+            (None, Some(_), _) | (None, _, Some(_)) => refuse("cert", "TLS needs `cert` and `key`: set both"),
             (_, _, None) if is_mutual => {
                 refuse("client_ca", "this listener is always mutual TLS: set `cert`, `key` and `client_ca`")
             }

@@ -4,8 +4,12 @@ use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+/// The cause may pass with no change to the files, as a lack of file descriptors does.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// For each file that is there: its inode, its size, and when it last changed.
 type Marks = Vec<Option<(u64, u64, i64, i64)>>;
@@ -14,7 +18,14 @@ type Make<T> = Box<dyn Fn() -> Result<Arc<T>, String> + Send + Sync>;
 pub struct Reloading<T> {
     paths: Vec<PathBuf>,
     make: Make<T>,
-    current: Mutex<(Marks, Arc<T>)>,
+    current: Mutex<Current<T>>,
+}
+
+struct Current<T> {
+    value: Arc<T>,
+    /// At the last attempt.
+    marks: Marks,
+    failed_at: Option<Instant>,
 }
 
 impl<T> Reloading<T> {
@@ -22,7 +33,7 @@ impl<T> Reloading<T> {
         paths: Vec<PathBuf>,
         make: impl Fn() -> Result<Arc<T>, E> + Send + Sync + 'static,
     ) -> Result<Self, E> {
-        let current = Mutex::new((marks_of(&paths), make()?));
+        let current = Mutex::new(Current { marks: marks_of(&paths), value: make()?, failed_at: None });
         Ok(Self { paths, make: Box::new(move || make().map_err(|error| error.to_string())), current })
     }
 
@@ -30,14 +41,17 @@ impl<T> Reloading<T> {
     pub fn get(&self) -> Arc<T> {
         let mut current = self.current.lock();
         let marks = marks_of(&self.paths);
-        if marks != current.0 {
-            current.0 = marks;
-            match (self.make)() {
-                Ok(value) => current.1 = value,
-                Err(error) => tracing::warn!("going on with what was loaded before: {error}"),
+        let has_changed = marks != current.marks;
+        if has_changed || current.failed_at.is_some_and(|failed| failed.elapsed() >= RETRY_PAUSE) {
+            let made = (self.make)();
+            (current.marks, current.failed_at) = (marks, made.is_err().then(Instant::now));
+            match made {
+                Ok(value) => current.value = value,
+                Err(error) if has_changed => tracing::warn!("going on with what was loaded before: {error}"),
+                Err(_) => {}
             }
         }
-        current.1.clone()
+        current.value.clone()
     }
 }
 

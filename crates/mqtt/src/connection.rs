@@ -67,7 +67,17 @@ async fn greet<S: Service>(
     let client_id = assigned_id.as_ref().unwrap_or(&connect.client_id);
     let Connect { clean_start, session_expiry_seconds, keep_alive_seconds, .. } = connect;
     let (username, password) = (connect.username.as_deref(), connect.password.as_deref());
-    let hello = Hello { peer, client_id, username, password, clean_start, session_expiry_seconds, close };
+    let has_reason_codes = matches!(protocol, Protocol::V5(_));
+    let hello = Hello {
+        peer,
+        client_id,
+        username,
+        password,
+        has_reason_codes,
+        clean_start,
+        session_expiry_seconds,
+        close,
+    };
     let welcome = if client_id.len() > MAX_CLIENT_ID_BYTES || client_id.contains('\0') {
         Err(format!("the client id is longer than {MAX_CLIENT_ID_BYTES} bytes, or holds a NUL"))
     } else {
@@ -238,12 +248,7 @@ impl<S: Session> State<S> {
                 self.protocol.publish(topic, payload, output);
                 self.protocol.ack(ack, Reason::Success, None, output);
             }
-            Reply::Forbidden(reason)
-                if matches!(self.protocol, Protocol::V5(_)) && !matches!(ack, Ack::None) =>
-            {
-                self.protocol.ack(ack, Reason::NotAuthorized, Some(reason), output)
-            }
-            Reply::Close(reason) | Reply::Forbidden(reason) => {
+            Reply::Close(reason) => {
                 // Acks keep their order, so none may follow the one that is left out.
                 self.tickets.clear();
                 self.parked.clear();

@@ -33,6 +33,8 @@ pub struct Hello<'a> {
     pub client_id: &'a str,
     pub username: Option<&'a str>,
     pub password: Option<&'a [u8]>,
+    /// Whether an ack can refuse a message. In MQTT 3.1.1 it cannot.
+    pub has_reason_codes: bool,
     pub clean_start: bool,
     /// How long the session outlives the connection. `u32::MAX` is forever.
     pub session_expiry_seconds: u32,
@@ -84,8 +86,6 @@ pub enum Reply {
     Accepted,
     /// An ack with a reason. MQTT 3.1.1 has none, so there it is a plain ack.
     Explained(Reason, String),
-    /// The client may not publish this. MQTT 3.1.1 would take any ack for success, so there the connection ends.
-    Forbidden(String),
     /// An ack, after a QoS 0 message to the client.
     Answer {
         topic: &'static str,

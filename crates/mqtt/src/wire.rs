@@ -8,7 +8,7 @@ use longhaul_daemon::Stream;
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::Limits;
 use crate::protocol::{Connect, Goodbye, Incoming, Protocol};
@@ -17,8 +17,9 @@ use crate::protocol::{Connect, Goodbye, Incoming, Protocol};
 const READ_BYTES: std::ops::Range<usize> = 256..64 << 10;
 /// A connection needs a turn to hold more of one packet than this, and a CONNECT may not be larger.
 const LARGE_BYTES: usize = 64 << 10;
-/// A client that stops in the middle of a large packet loses its turn, and its connection.
-const LARGE_PATIENCE: Duration = Duration::from_secs(60);
+/// A client that falls this far behind the slowest rate loses its turn, and its connection.
+const LARGE_PATIENCE: Duration = Duration::from_secs(30);
+const SLOWEST_BYTES_A_SECOND: usize = 2048;
 
 pub(crate) struct Wire {
     pub(crate) stream: Stream,
@@ -26,7 +27,8 @@ pub(crate) struct Wire {
     pub(crate) output: BytesMut,
     read_bytes: usize,
     turns: Arc<Semaphore>,
-    turn: Option<OwnedSemaphorePermit>,
+    /// With when it was taken.
+    turn: Option<Box<(OwnedSemaphorePermit, Instant)>>,
 }
 
 impl Wire {
@@ -56,16 +58,23 @@ impl Wire {
 
     async fn fill_large(&mut self) -> bool {
         if self.turn.is_none() {
-            self.turn = self.turns.clone().acquire_owned().await.ok();
+            self.turn = self
+                .turns
+                .clone()
+                .acquire_owned()
+                .await
+                .ok()
+                .map(|permit| Box::new((permit, Instant::now())));
         }
-        timeout(LARGE_PATIENCE, self.read()).await.unwrap_or(false)
+        let earned = Duration::from_secs((self.input.len() / SLOWEST_BYTES_A_SECOND) as u64);
+        let taken = self.turn.as_ref().map_or_else(Instant::now, |turn| turn.1);
+        timeout_at(taken + LARGE_PATIENCE + earned, self.read()).await.unwrap_or(false)
     }
 
     async fn read(&mut self) -> bool {
         self.input.reserve(self.read_bytes);
         // The codec makes room for all that a packet announces.
-        let most = if self.turn.is_some() { usize::MAX } else { READ_BYTES.end };
-        let read = self.stream.read_buf(&mut (&mut self.input).limit(most)).await.unwrap_or(0);
+        let read = self.stream.read_buf(&mut (&mut self.input).limit(READ_BYTES.end)).await.unwrap_or(0);
         if read >= self.read_bytes {
             self.read_bytes = READ_BYTES.end.min(self.read_bytes * 2);
         }

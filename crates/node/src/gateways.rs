@@ -120,22 +120,17 @@ impl Visitor {
     }
 
     async fn enrol(&self, token: SecretHash, public_key: &[u8]) -> Result<String, Error> {
-        let (issuer, catalog) = (
-            self.node.gateway_issuer().map_err(|error| Error::Unavailable(error.to_string()))?,
-            self.node.backend.catalog()?,
-        );
-        let unknown = || Error::Unavailable(format!("this node knows of no gateway {:?}", self.name));
-        let keyspace = catalog.gateways.0.get(&self.name).ok_or_else(unknown)?.keyspace.clone();
-        let identity = Identity::Gateway { name: self.name.clone(), keyspace };
-        let certificate = issuer
-            .authority
-            .certify(&Purpose::Member { identity: &identity, hosts: &[] }, public_key)
-            .map_err(unusable)?;
-        // The certificate leaves this node only once the token is spent.
+        let issuer = self.node.gateway_issuer().map_err(|error| Error::Unavailable(error.to_string()))?;
         self.change(GatewayChange::Enrol { token: token.0, key: SecretHash::of(public_key).0, now: now() })
             .await?;
+        // The token is spent, and this node's catalog is as new as that change.
+        let keyspace = self.node.backend.catalog()?.gateways.0[&self.name].keyspace.clone();
+        let identity = Identity::Gateway { name: self.name.clone(), keyspace };
         tracing::info!("gateway {} has enrolled", self.name);
-        Ok(certificate)
+        issuer
+            .authority
+            .certify(&Purpose::Member { identity: &identity, hosts: &[] }, public_key)
+            .map_err(unusable)
     }
 
     fn renew(&self) -> Result<Option<String>, Error> {

@@ -223,6 +223,8 @@ mod tests {
             (Timestamp::from_micros(5), Charter::found([(1, Seat::new("a", "eu", "a:1"))].into(), 2));
         let grant = Grant { name: "ci".into(), role: Role::Write, keyspaces: [].into(), created: time };
         charter.change(Change::CreateToken { hash: [7; 32], grant }).unwrap();
+        let adopt = longhaul_backend::GatewayChange::Adopt { keyspace: Default::default(), key: [8; 32] };
+        charter.change(Change::Gateway("g".into(), adopt)).unwrap();
         charter.admit(2, Seat::new("b", "eu", "b:1"), None).unwrap();
         let invitation =
             Invitation { dc: "us".into(), replaces: Some(2), expires: time, token: None, key: None };

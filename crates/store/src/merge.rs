@@ -61,6 +61,8 @@ impl Store {
     /// or is deleted.
     pub fn compact(&self, now: Timestamp) -> io::Result<()> {
         self.flush(now)?;
+        // It may hold readings that have been deleted since.
+        self.log.lock().remove_damaged()?;
         let passes = &mut *self.merging.lock();
         // A pass that is under way knows nothing of later deletes, so it begins again. One pass is enough.
         passes.erasure = None;

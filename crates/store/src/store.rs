@@ -77,7 +77,7 @@ pub struct Store {
     state: Mutex<Arc<State>>,
     clock: Mutex<HybridClock>,
     /// Held from a commit's append until its readings are in the memtable.
-    log: Mutex<Log>,
+    pub(crate) log: Mutex<Log>,
     log_view: View,
     /// Held through a flush. It holds where the log takes over from the frozen memtable, if there is one.
     frozen_until: Mutex<Option<Position>>,

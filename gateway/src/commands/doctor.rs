@@ -87,8 +87,12 @@ fn check_disk(config: &Config, status: Option<&Value>) -> Result<Finding> {
     access(existing, Access::WRITE_OK).map_err(|error| {
         anyhow!("{shown} cannot be written: {error}. Mend its owner or its mount, or name another `data_dir`")
     })?;
-    let (free, max_bytes) = (ByteSize(RealDisk.space(existing)?.free_bytes), config.spool_bytes()?);
-    ensure!(free >= ByteSize::mib(1), "{shown} has {free} free, so acks are withheld: free some space");
+    let (space, max_bytes) = (RealDisk.space(existing)?, config.spool_bytes()?);
+    let free = ByteSize(space.free_bytes);
+    ensure!(
+        !crate::spool::lacks_room(space, max_bytes),
+        "{shown} has {free} free, so acks are withheld: free some space"
+    );
     #[cfg(target_os = "linux")]
     {
         const TMPFS: u32 = 0x0102_1994;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use longhaul_codec::greeting::{Greeting, Welcome};
 use longhaul_console::{Files, own_key, say};
-use longhaul_core::Timestamp;
+use longhaul_core::{KeyspaceName, Timestamp};
 use longhaul_daemon::{ConfigArgs, split_addresses};
 use longhaul_tls::{Authority, Certificate, Identity, Purpose, SecretHash, Token, new_secret};
 
@@ -15,6 +15,18 @@ use crate::uplink::link::Link;
 use crate::{Config, GatewayToml};
 
 const LOOPBACK_HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
+
+/// What is written after the uplink's key and before the config.
+const FILES: [&str; 8] = [
+    "ca.pem",
+    "uplink.pem",
+    "mqtts.pem",
+    "mqtts.key",
+    "gateway-ca.pem",
+    "gateway-ca.key",
+    "device-ca.pem",
+    "device-ca.key",
+];
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -66,12 +78,13 @@ async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
         args.listen
     );
     let (beside, name) = (|name: &str| config.with_file_name(name), &token.name);
+    let leftovers = Vec::from_iter(FILES.map(beside).into_iter().filter(|path| path.exists()));
+    if let Some(foreign) = leftovers.first().filter(|_| !beside("uplink.key").exists()) {
+        bail!("{} exists already, and Longhaul never overwrites: name another --dir", foreign.display());
+    }
     let (certificate, now) = trade(token, &beside("uplink.key")).await?;
-    let Some(Identity::Gateway { keyspace, .. }) =
-        Certificate::from_pem(&certificate).and_then(|own| own.identity)
-    else {
-        bail!("the node sent no gateway's certificate");
-    };
+    let keyspace = keyspace_of(&certificate)?;
+    leftovers.iter().try_for_each(std::fs::remove_file)?;
 
     // Authorities of its own, so that a stolen board is of no use at another site.
     let (gateway_ca, device_ca) =
@@ -119,7 +132,7 @@ async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
 
 /// Replaces the key and the certificate, and keeps the spool and the devices.
 async fn enroll_again(token: &Token, config: PathBuf) -> Result<()> {
-    let Config { name, uplink, .. } = Config::load(&ConfigArgs { config, set: Vec::new() })?;
+    let Config { name, keyspace, uplink, .. } = Config::load(&ConfigArgs { config, set: Vec::new() })?;
     ensure!(name == token.name, "the token is for {}, and this gateway is {name}", token.name);
     let new_key = uplink.key.with_extension("new.key");
     let (certificate, _) = trade(token, &new_key).await?;
@@ -128,8 +141,21 @@ async fn enroll_again(token: &Token, config: PathBuf) -> Result<()> {
         longhaul_console::replace_file(path, text)?;
     }
     std::fs::remove_file(new_key)?;
+    let granted = keyspace_of(&certificate)?;
+    if granted != keyspace {
+        eprintln!(
+            "The certificate grants the keyspace {granted:?}, and the config says {keyspace:?}. Readings for that one are held."
+        );
+    }
     eprintln!("{name} has a new key and certificate. If it is running, it uses them within seconds.");
     Ok(())
+}
+
+fn keyspace_of(certificate: &str) -> Result<KeyspaceName> {
+    match Certificate::from_pem(certificate).and_then(|own| own.identity) {
+        Some(Identity::Gateway { keyspace, .. }) => Ok(keyspace),
+        _ => bail!("the node sent no gateway's certificate"),
+    }
 }
 
 /// Asks the token's nodes in turn. Returns the certificate, and the cluster's time.

@@ -37,7 +37,7 @@ pub(super) fn api(config: &Config) -> Result<Server> {
             Ipv6Addr::LOCALHOST.into()
         });
     }
-    Ok(Server::local(&format!("{scheme}://{address}"), &config.local_token()?)
+    Ok(Server::local(&format!("{scheme}://{address}"), &config.local_tokens()?[0])
         .with_remedy(". Is the gateway running?"))
 }
 

@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-use longhaul_core::{HybridClock, MICROS_PER_SECOND, Stamp, Timestamp};
+use longhaul_core::{HybridClock, MICROS_PER_SECOND, Timestamp};
 
 use super::Intake;
 use crate::Board;
-use crate::spool::timeline::{Dating, agree};
+use crate::spool::timeline::agree;
 
 /// Two readings of the board's clocks differ by less than this, unless one of them was set.
 const JITTER_MICROS: u64 = 10_000;
@@ -77,28 +77,21 @@ impl Intake {
         let trusted = (witnesses.trusts_wall && !by_wall.is_unset()).then_some(by_wall);
         let Some(told) = trusted.or(witnesses.by_cluster) else {
             if self.spool.timeline().is_step(by_wall) {
-                self.spool.change_timeline(|timeline| timeline.see_wall(by_wall));
+                self.spool.change_timeline(|timeline, _| timeline.see_wall(by_wall));
             }
             return;
         };
         // A board that keeps its own time well is steadier than the link.
         let booted_at = if agree(by_wall, told) { by_wall } else { told };
         if self.spool.timeline().is_guessing() {
-            let now = booted_at.plus_micros(self.board.uptime_micros());
-            self.spool.change_timeline(|timeline| timeline.confirm(booted_at, now));
+            self.spool.change_timeline(|timeline, _| timeline.confirm(booted_at));
         }
         let mut buffer = self.buffer.lock();
         if let Some(guess) = buffer.guess.take() {
             buffer.seal();
             // The guessed stamps are repaired alike, so this still lies above them.
-            let repair = self.spool.timeline().repair(Some(Dating { guess, on_arrival: false }));
-            let (last, now) =
-                (repair.stamp(buffer.stamps.last()), booted_at.plus_micros(self.board.uptime_micros()));
-            buffer.stamps = HybridClock::after(if last.0.is_far_ahead_of(now) && trusted.is_none() {
-                Stamp(now)
-            } else {
-                last
-            });
+            buffer.stamps =
+                HybridClock::after(self.spool.timeline().stamp((buffer.stamps.last(), Some(guess))));
             if !agree(guess.booted_at, booted_at) {
                 tracing::info!(
                     "the time is known now, and what has come since the board booted is dated by it"

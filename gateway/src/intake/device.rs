@@ -41,6 +41,9 @@ pub(crate) struct Device {
     login: Option<Arc<Login>>,
     connection: u64,
     has_published: bool,
+    has_reason_codes: bool,
+    /// Its connection is to end. What it has sent since would get no ack, and so would come again.
+    is_cut_off: bool,
     /// The uptime until which its allowance of listed messages is spent.
     listed_until_micros: i64,
     /// Of the call that stalled.
@@ -108,6 +111,8 @@ impl Service for Intake {
             login,
             connection,
             has_published: false,
+            has_reason_codes: hello.has_reason_codes,
+            is_cut_off: false,
             listed_until_micros: i64::MIN,
             need: Need::default(),
         };
@@ -132,7 +137,9 @@ impl Session for Device {
     type Ticket = Ticket;
 
     fn publish(&mut self, publish: &Publish) -> Result<Ticket, Stall> {
-        if publish.topic == TIME_TOPIC {
+        if self.is_cut_off {
+            return Err(Stall::Full);
+        } else if publish.topic == TIME_TOPIC {
             return Ok(Ticket {
                 commit: 0,
                 more: Some(Box::new(More { asks_time: true, ..More::default() })),
@@ -162,7 +169,10 @@ impl Session for Device {
     async fn room(&self) {
         let check = || self.check_room(&self.intake.buffer.lock());
         self.intake
-            .wait_until(|| check().err().is_none_or(|stall| stall == Stall::Full && self.need.may_drop))
+            .wait_until(|| {
+                !self.is_cut_off
+                    && check().err().is_none_or(|stall| stall == Stall::Full && self.need.may_drop)
+            })
             .await;
     }
 
@@ -209,7 +219,8 @@ impl Session for Device {
         }
         match more.problem.take() {
             None => Reply::Accepted,
-            Some((Reason::NotAuthorized, reason)) => Reply::Forbidden(reason),
+            // The client would take any ack for success.
+            Some((Reason::NotAuthorized, reason)) if !self.has_reason_codes => Reply::Close(reason),
             Some((code, reason)) => Reply::Explained(code, reason),
         }
     }
@@ -332,6 +343,8 @@ impl Device {
             }
         }
         let commit = intake.end_message(guard);
+        self.is_cut_off =
+            is_acked && !self.has_reason_codes && matches!(problem, Some((Reason::NotAuthorized, _)));
         more.problem = problem;
         let is_plain = more.problem.is_none() && !self.need.waiters;
         Ok(if is_acked {

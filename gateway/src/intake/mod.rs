@@ -89,9 +89,9 @@ impl Intake {
         sessions: Vec<StoredSession>,
         config: &Config,
     ) -> Self {
-        let (highest_stamp, by_wall) = (spool.highest_stamp(), clock::by_wall(&*board));
-        let guess = spool.change_timeline(|timeline| {
-            timeline.begin(board.boot_id(), by_wall, board.uptime_micros(), highest_stamp)
+        let by_wall = clock::by_wall(&*board);
+        let guess = spool.change_timeline(|timeline, last| {
+            timeline.begin(board.boot_id(), by_wall, board.uptime_micros(), last)
         });
         let buffer = Buffer {
             open: RecordWriter::default(),
@@ -99,7 +99,7 @@ impl Intake {
             commit: 1,
             next_seq: spool.intake().end().seq,
             sealed_bytes: 0,
-            stamps: HybridClock::after(highest_stamp),
+            stamps: HybridClock::after(spool.highest_stamp()),
             arrivals: ArrivalClock::default(),
             board: board.clone(),
             booted_at: guess.booted_at,
@@ -167,11 +167,9 @@ impl Intake {
                 continue;
             }
             let (records, bytes) = (std::mem::take(&mut buffer.sealed), buffer.sealed_bytes);
-            let (number, highest_stamp) = (buffer.commit, buffer.stamps.last());
+            let number = buffer.commit;
             buffer.commit += 1;
-            while let Err(error) =
-                MutexGuard::unlocked(&mut buffer, || self.spool.commit(&records, highest_stamp))
-            {
+            while let Err(error) = MutexGuard::unlocked(&mut buffer, || self.spool.commit(&records)) {
                 if buffer.health.disk_error.replace(error.to_string()).is_none() {
                     tracing::error!("cannot write to the spool, so acks are withheld: {error}");
                     self.progress.send_replace(());

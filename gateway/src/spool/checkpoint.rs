@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! checkpoint-0, checkpoint-1   sealed "LHCP", version 1, padded to 4 KiB:
-//!                              generation, each lane's cursor and end, counts, highest stamp, timeline
+//!                              generation, each lane's cursor and end, counts, last stamp, timeline
 //! ```
 //!
 //! Both copies are overwritten in place, one after the other. That needs no free space, so draining
@@ -12,13 +12,12 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use longhaul_core::Stamp;
 use longhaul_log::sealed::Format;
 use longhaul_log::{Disk, Position};
 use serde::{Deserialize, Serialize};
 
 use super::Lane;
-use super::timeline::Timeline;
+use super::timeline::{RawStamp, Timeline};
 
 const FORMAT: Format = Format { magic: *b"LHCP", version: 1 };
 pub(super) const PADDED_BYTES: usize = 4096;
@@ -27,7 +26,7 @@ pub(super) const PADDED_BYTES: usize = 4096;
 pub(super) struct Checkpoint {
     pub(super) lanes: BTreeMap<Lane, Span>,
     pub(super) counts: Counts,
-    pub(super) highest_stamp: Stamp,
+    pub(super) last_stamp: RawStamp,
     pub(super) timeline: Timeline,
 }
 
@@ -100,7 +99,7 @@ impl CheckpointFiles {
 
 #[cfg(test)]
 mod tests {
-    use longhaul_core::Timestamp;
+    use longhaul_core::{Stamp, Timestamp};
 
     use super::*;
     use crate::spool::Target;
@@ -114,15 +113,16 @@ mod tests {
         let held = Lane::Held(Target { keyspace: Default::default(), level: Default::default() });
         let lanes = [Lane::Intake, held, Lane::Rejected].map(|lane| (lane, span)).into();
         let counts = Counts { forwarded: 1, expired: 2, damaged: 3, discarded: 4, doubled: 5, evicted: 6 };
-        let (mut timeline, highest_stamp) = (Timeline::default(), Stamp::default().next());
-        timeline.begin(7, Timestamp::from_micros(8), 0, highest_stamp);
-        timeline.confirm(Timestamp::from_micros(9), Timestamp::from_micros(10));
-        let bytes = FORMAT.seal(&(9u64, Checkpoint { lanes, counts, highest_stamp, timeline }));
+        let mut timeline = Timeline::default();
+        let guess = timeline.begin(7, Timestamp::from_micros(8), 0, RawStamp::default());
+        timeline.confirm(Timestamp::from_micros(9));
+        let last_stamp = (Stamp::default().next(), Some(guess));
+        let bytes = FORMAT.seal(&(9u64, Checkpoint { lanes, counts, last_stamp, timeline }));
         assert_eq!(
             hex::encode(&bytes),
             "\
-        4c4843500130000000090300010203040506010764656661756c7406010203040506020102030405060102030405\
-        0602010710010107120114c4e16e95"
+        4c4843500137000000090300010203040506010764656661756c74060102030405060201020304050601020304\
+        05060201010710000107001001010712020000aecf025e"
         );
     }
 }

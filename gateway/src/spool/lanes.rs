@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use longhaul_codec::uplink::{Outcome, Verdict};
-use longhaul_core::{Stamp, Timestamp};
+use longhaul_core::Timestamp;
 use longhaul_log::{Disk, Item, Log, Position, Record, Space, Tail};
 
 use super::checkpoint::{Checkpoint, CheckpointFiles, Counts, Span};
-use super::timeline::Timeline;
+use super::timeline::{RawStamp, Timeline};
 use super::{Lane, Ledger, Parcel, Status, Target, record};
 
 pub(super) struct Lanes {
@@ -21,7 +21,7 @@ pub(super) struct Lanes {
     /// Nothing else settles this lane meanwhile.
     pub(super) evicting: Option<Lane>,
     counts: Counts,
-    pub(super) highest_stamp: Stamp,
+    pub(super) last_stamp: RawStamp,
     pub(super) timeline: Arc<Timeline>,
     files: CheckpointFiles,
     /// What both copies hold.
@@ -61,7 +61,7 @@ impl Lanes {
         disk.create_dir(dir)?;
         let (files, found) = CheckpointFiles::open(&*disk, dir)?;
         let is_known = found.is_some();
-        let Checkpoint { lanes: mut spans, counts, mut highest_stamp, timeline } = found.unwrap_or_default();
+        let Checkpoint { lanes: mut spans, counts, mut last_stamp, timeline } = found.unwrap_or_default();
         for lane in disk.list(dir)?.iter().filter_map(|name| Lane::held_in(name)).chain([
             Lane::Intake,
             Lane::Rejected,
@@ -79,8 +79,8 @@ impl Lanes {
             while lane == Lane::Intake
                 && let Some(item) = unchecked.read()?
             {
-                if let Item::Record { mut payload, .. } = item {
-                    highest_stamp = highest_stamp.max(record::take_stamps(&mut payload)?[1]);
+                if let Item::Record { payload, .. } = item {
+                    last_stamp = record::last_stamp(payload)?.unwrap_or(last_stamp);
                 }
             }
             let cursor = if is_known { cursor } else { log.view().start() };
@@ -93,7 +93,7 @@ impl Lanes {
             queues,
             evicting: None,
             counts,
-            highest_stamp,
+            last_stamp,
             timeline: Arc::new(timeline),
             files,
             saved: None,
@@ -125,9 +125,7 @@ impl Lanes {
     /// A spool that filled its file system could set nothing aside, and so could never drain past a refusal.
     pub(super) fn require_room_to_drain(&self) -> io::Result<()> {
         match self.disk.space(&self.dir) {
-            Ok(Space { free_bytes, total_bytes })
-                if free_bytes < self.segment_bytes.min(total_bytes / 16) =>
-            {
+            Ok(space @ Space { free_bytes, .. }) if lacks_room(space, self.segment_bytes) => {
                 let cause = format!(
                     "{}: no space left, but for the {free_bytes} bytes that draining may need",
                     self.dir.display()
@@ -181,7 +179,7 @@ impl Lanes {
         let checkpoint = Checkpoint {
             lanes: self.queues.iter().map(span).collect(),
             counts: self.counts,
-            highest_stamp: self.highest_stamp,
+            last_stamp: self.last_stamp,
             timeline: Timeline::clone(&self.timeline),
         };
         if self.saved.as_ref() != Some(&checkpoint) {
@@ -295,6 +293,10 @@ impl Lanes {
         }
         Ok(Some(parcel.count()))
     }
+}
+
+pub(super) fn lacks_room(Space { free_bytes, total_bytes }: Space, segment_bytes: u64) -> bool {
+    free_bytes < segment_bytes.min(total_bytes / 16)
 }
 
 fn count_of(records: &[Record]) -> u64 {

@@ -34,14 +34,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use longhaul_codec::greeting::Ledger;
 use longhaul_codec::uplink::{Outcome, Write};
 use longhaul_core::{Consistency, KeyspaceName, Stamp, Timestamp};
-use longhaul_log::{Disk, Position, Reader, Record, View};
+use longhaul_log::{Disk, Position, Reader, Record, Space, View};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use backlog::RECORD_READINGS;
 use lanes::{Lanes, Queue};
 pub(crate) use parcel::{Parcel, Part};
-use timeline::{Dating, Timeline};
+use timeline::{Dating, RawStamp, Timeline};
 use waiters::Waiters;
 pub(crate) use waiters::{Fate, Waiter};
 
@@ -145,7 +145,8 @@ impl Spool {
     }
 
     pub(crate) fn highest_stamp(&self) -> Stamp {
-        self.lanes.lock().highest_stamp
+        let lanes = self.lanes.lock();
+        lanes.timeline.stamp(lanes.last_stamp)
     }
 
     pub(crate) fn timeline(&self) -> Arc<Timeline> {
@@ -154,9 +155,9 @@ impl Spool {
 
     /// The change is on disk before any reader goes by it. A disk that takes no write must still drain,
     /// although a resend after a restart may then be dated a little differently.
-    pub(crate) fn change_timeline<T>(&self, change: impl FnOnce(&mut Timeline) -> T) -> T {
+    pub(crate) fn change_timeline<T>(&self, change: impl FnOnce(&mut Timeline, RawStamp) -> T) -> T {
         self.change(|lanes| {
-            let result = change(Arc::make_mut(&mut lanes.timeline));
+            let result = change(Arc::make_mut(&mut lanes.timeline), lanes.last_stamp);
             if let Err(error) = lanes.save() {
                 tracing::warn!("cannot write the time to the spool's checkpoint: {error}");
             }
@@ -165,10 +166,12 @@ impl Spool {
     }
 
     /// Appends to the intake lane and syncs. After an error, call it again with the same records.
-    pub(crate) fn commit(&self, records: &[Record], highest_stamp: Stamp) -> io::Result<()> {
+    pub(crate) fn commit(&self, records: &[Record]) -> io::Result<()> {
         self.change(|lanes| {
             lanes.require_room_to_drain()?;
-            lanes.highest_stamp = highest_stamp;
+            if let Some(last) = records.iter().rfind(|record| record.count > 0) {
+                lanes.last_stamp = record::last_stamp(&last.payload)?.unwrap_or(lanes.last_stamp);
+            }
             lanes.queue(&Lane::Intake)?.log.append(records)
         })
     }
@@ -231,6 +234,7 @@ impl Spool {
             .map(|(lane, queue)| queue.log.trimmable_bytes(trim_limit(lane, queue, keep_from)))
             .sum();
         trimmable >= TRIM_FROM_BYTES.min(lanes.segment_bytes / 2)
+            || (trimmable > 0 && lanes.require_room_to_drain().is_err())
     }
 
     /// Writes nothing if nothing has changed.
@@ -294,6 +298,11 @@ impl Spool {
         *self.status.lock() = lanes.status();
         result
     }
+}
+
+/// Whether a spool with this bound takes nothing more on such a file system.
+pub(crate) fn lacks_room(space: Space, max_bytes: u64) -> bool {
+    lanes::lacks_room(space, segment_bytes_of(max_bytes))
 }
 
 fn segment_bytes_of(max_bytes: u64) -> u64 {

@@ -13,7 +13,7 @@ use longhaul_core::{DeviceId, Stamp, Timestamp};
 use longhaul_log::{Item, Position, Reader, Record};
 use serde::{Deserialize, Serialize};
 
-use super::record::{Unpacker, take_stamps};
+use super::record::Unpacker;
 use super::timeline::{Dating, Repair, Timeline};
 use super::{Lane, Source, Target};
 
@@ -69,7 +69,7 @@ impl Parcel {
         run_readings: usize,
     ) -> io::Result<Self> {
         let repair_of = |dating| (!timeline.is_guessing()).then(|| timeline.repair(dating));
-        let (from, mut unpacker, mut since) = (reader.position(), Unpacker::default(), Timestamp::NEVER);
+        let (from, mut unpacker) = (reader.position(), Unpacker::default());
         let start = from.seq;
         let (mut parts, mut lost, mut seq, mut bytes) = (Vec::new(), Vec::new(), start, 0);
         while seq - start < most as u64
@@ -82,8 +82,6 @@ impl Parcel {
                 Some(Item::Record { count, mut payload }) => {
                     bytes += payload.len();
                     if lane == Lane::Intake {
-                        since =
-                            since.min(if count > 0 { take_stamps(&mut { payload })?[0].0 } else { since });
                         unpacker.add(payload, |_| ())?;
                     } else {
                         wire::take_version(&mut payload, VERSION)?;
@@ -107,12 +105,7 @@ impl Parcel {
         for (source, mut readings) in unpacker.finish() {
             let repair = repair_of(source.1);
             repair.inspect(|repair| repair.mend_all(&mut readings));
-            // The record that came first may have had another guess, or none.
-            let since = if source.1.is_none() {
-                since
-            } else {
-                readings.cells().map(|cell| cell.stamp.0).min().unwrap_or(since)
-            };
+            let since = readings.cells().map(|cell| cell.stamp.0).min().unwrap_or_default();
             let part = |run| Part { seqs: start..seq, repair, ..Part::of(source.clone(), run, since) };
             parts.extend(readings.into_runs(run_readings).into_iter().map(part));
         }

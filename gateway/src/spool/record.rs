@@ -18,7 +18,7 @@ use longhaul_core::{
 use longhaul_log::Record;
 use serde::{Deserialize, Serialize};
 
-use super::timeline::{Dating, Guess};
+use super::timeline::{Dating, Guess, RawStamp};
 use super::{Source, Target};
 
 const VERSION: u8 = 1;
@@ -173,9 +173,22 @@ impl RecordWriter {
 }
 
 /// The record's first and last stamp.
-pub(crate) fn take_stamps(payload: &mut &[u8]) -> Result<[Stamp; 2], DecodeError> {
+fn take_stamps(payload: &mut &[u8]) -> Result<[Stamp; 2], DecodeError> {
     take_version(payload, VERSION)?;
     Ok(take::<[[u8; 8]; 2]>(payload)?.map(|bytes| Stamp(Timestamp::from_micros(i64::from_le_bytes(bytes)))))
+}
+
+/// The stamp of the record's last reading, if it has any.
+pub(crate) fn last_stamp(mut payload: &[u8]) -> Result<Option<RawStamp>, DecodeError> {
+    let [_, last] = take_stamps(&mut payload)?;
+    while !payload.is_empty() {
+        match take(&mut payload)? {
+            Entry::Guess(guess) => return Ok(Some((last, Some(guess)))),
+            Entry::Reading(..) => return Ok(Some((last, None))),
+            _ => {}
+        }
+    }
+    Ok(None)
 }
 
 /// Gathers records' readings by source.
@@ -321,7 +334,7 @@ mod tests {
 
     #[test]
     fn golden_record_under_a_guess() {
-        let guess = Timeline::default().begin(7, Timestamp::from_micros(3), 0, Stamp::default());
+        let guess = Timeline::default().begin(7, Timestamp::from_micros(3), 0, RawStamp::default());
         let (mut writer, target) =
             (RecordWriter::default(), (&KeyspaceName::default(), Consistency::One, None));
         for (value, on_arrival) in [(1, true), (2, false), (3, true)] {

@@ -49,7 +49,7 @@ impl World {
         let mut clock = HybridClock::after(spool.highest_stamp());
         let record = writer.seal(&mut clock, Timestamp::default()).unwrap();
         self.next_number += count;
-        if spool.commit(&[record], clock.last()).is_ok() {
+        if spool.commit(&[record]).is_ok() {
             self.acknowledged.extend(numbers);
         }
     }
@@ -131,6 +131,7 @@ impl World {
             self.forward(spool, 100);
             spool.trim(None).unwrap();
         }
+        spool.remove_damaged().unwrap();
         assert_eq!(spool.bytes(), 0, "{:?}", spool.status());
         spool.status().ledger
     }
@@ -293,7 +294,7 @@ fn eviction_spares_more_text_than_one_block_holds() {
                 [("n", Value::Int(fastrand::i64(..)))].into_iter(),
             );
         }
-        spool.commit(writer.seal(&mut clock, Timestamp::default()).as_slice(), clock.last()).unwrap();
+        spool.commit(writer.seal(&mut clock, Timestamp::default()).as_slice()).unwrap();
     }
     while spool.shelve().unwrap() {}
     spool.evict().unwrap();

@@ -36,8 +36,8 @@ const NEWEST_READINGS: usize = 2048;
 const BACKOFF_MS: std::ops::RangeInclusive<u64> = 100..=8000;
 /// Between looks for a better node. Each costs a TLS handshake with those that answer.
 const LOOK_PAUSE_MS: std::ops::RangeInclusive<u64> = 2000..=30_000;
-/// The renewed certificate may itself be why nodes refuse, so every so many rounds go without it.
-const ORIGINAL_EVERY_ROUNDS: u32 = 4;
+/// A certificate or a time that a node gave may itself be why handshakes fail, so every so many rounds go without.
+const AFRESH_EVERY_ROUNDS: u32 = 4;
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Uplink {
@@ -87,8 +87,8 @@ impl Uplink {
                 failed_rounds += 1;
                 while let Some((host, port)) = self.nodes.get(next) {
                     let mut has_worked = false;
-                    let may_be_renewed = failed_rounds % ORIGINAL_EVERY_ROUNDS != 0;
-                    let error = match self.converse(gateway, next, may_be_renewed, &mut has_worked).await {
+                    let is_afresh = failed_rounds % AFRESH_EVERY_ROUNDS == 0;
+                    let error = match self.converse(gateway, next, is_afresh, &mut has_worked).await {
                         Ok(better) => {
                             next = better;
                             continue;
@@ -133,9 +133,9 @@ impl Uplink {
     }
 
     /// A link that takes batches. By then the gateway knows the time, and has a certificate that is valid.
-    async fn connect(&self, intake: &Intake, node: usize, may_be_renewed: bool) -> anyhow::Result<Link> {
-        let (link, welcome, round_trip) =
-            self.greet(node, intake.time_for_certificates(), may_be_renewed).await?;
+    async fn connect(&self, intake: &Intake, node: usize, is_afresh: bool) -> anyhow::Result<Link> {
+        let now = if is_afresh { intake.board.wall() } else { intake.time_for_certificates() };
+        let (link, welcome, round_trip) = self.greet(node, now, !is_afresh).await?;
         intake.hear_time(welcome.time, round_trip);
         let Some(renewed) = welcome.certificate else { return Ok(link) };
         self.credentials.keep(renewed);
@@ -148,11 +148,11 @@ impl Uplink {
         &self,
         gateway: &Shared,
         node: usize,
-        may_be_renewed: bool,
+        is_afresh: bool,
         has_worked: &mut bool,
     ) -> anyhow::Result<usize> {
         let ((host, port), intake) = (&self.nodes[node], &gateway.intake);
-        let mut link = self.connect(intake, node, may_be_renewed).await?;
+        let mut link = self.connect(intake, node, is_afresh).await?;
         ensure!(!intake.spool.timeline().is_guessing(), "the node's clock is not set");
         let mut forwarder = Forwarder::new(&intake.spool, self.settings, Instant::now())?;
         match newest_waiting(gateway) {

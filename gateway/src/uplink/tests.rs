@@ -68,7 +68,7 @@ impl Site {
             self.published.push(self.now);
         }
         let record = writer.seal(&mut clock, Timestamp::default());
-        self.spool.commit(record.as_slice(), clock.last()).unwrap();
+        self.spool.commit(record.as_slice()).unwrap();
     }
 
     /// One connection, which ends after `seconds` or once nothing is pending.

@@ -28,8 +28,7 @@ const SILENCE_MICROS: i64 = 3 * HEALTH_EVERY_SECONDS as i64 * MICROS_PER_SECOND;
 #[serde(deny_unknown_fields)]
 struct NewGateway {
     name: String,
-    #[serde(default)]
-    keyspace: KeyspaceName,
+    keyspace: Option<KeyspaceName>,
     #[serde(default)]
     nodes: Vec<String>,
     ttl: Option<Ttl>,

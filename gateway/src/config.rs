@@ -156,6 +156,18 @@ impl Config {
             return Err(ConfigError::new("mqtts.cert", "this listener is always TLS: set `cert` and `key`"));
         }
         let sections = [("mqtt", &self.mqtt), ("mqtts", &self.mqtts)];
+        let mut taken = vec![self.http.listen];
+        for (name, section) in sections {
+            if let Some(ListenerConfig { listen, .. }) =
+                section.as_ref().filter(|section| taken.contains(&section.listen))
+            {
+                return Err(ConfigError::new(
+                    format_args!("{name}.listen"),
+                    format_args!("another listener has {listen}: choose another port"),
+                ));
+            }
+            taken.extend(section.as_ref().map(|section| section.listen));
+        }
         Ok(sections.into_iter().filter_map(|(name, section)| Some((name, section.as_ref()?))).collect())
     }
 }

@@ -12,7 +12,7 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -40,6 +40,7 @@ pub(crate) struct Entry {
 }
 
 pub(crate) struct Devices {
+    path: PathBuf,
     list: Reloading<List>,
     /// Slow hashes take turns, so that guessing cannot take the whole board.
     hashing: Arc<Semaphore>,
@@ -59,9 +60,14 @@ pub(crate) fn read(path: &Path) -> Result<List, ConfigError> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(List::new()),
         Err(error) => Err(unusable(&error)),
         Ok(text) => toml::from_str(&text).map_err(|error| {
-            // The line itself is left out, since someone may have typed a password there.
+            // The line and its value are left out, since someone may have typed a password there.
             let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count()) + 1;
-            unusable(&format_args!("line {line}: {}", error.message()))
+            let problem = Some(error.message())
+                .filter(|message| !message.starts_with("invalid type"))
+                .unwrap_or("the value is of the wrong kind");
+            unusable(&format_args!(
+                "line {line}: {problem}. Mend or delete that line, and use `longhaul-gateway device add`"
+            ))
         }),
     }
 }
@@ -77,12 +83,18 @@ impl Devices {
             read(&owned).map(Arc::new)
         };
         let list = Reloading::new(vec![path.into()], load)?;
-        Ok(Self { list, hashing: Arc::new(Semaphore::new(1)) })
+        Ok(Self { path: path.into(), list, hashing: Arc::new(Semaphore::new(1)) })
     }
 
     /// The same for as long as the file is.
     pub(crate) fn list(&self) -> Arc<List> {
         self.list.get()
+    }
+
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.list.failure().map(|cause| {
+            format!("devices log in by the list as it last was, and the next start may fail: {cause}")
+        })
     }
 
     /// A removed device counts, or removing the last would keep the gateway from starting again.
@@ -104,6 +116,12 @@ impl Devices {
             let name = name
                 .filter(|name| DeviceId::check(name).is_ok())
                 .ok_or("the certificate's common name is no device's name")?;
+            if list.is_empty() && !self.path.exists() {
+                return Err(
+                    "the list of devices is missing, so it is not known which certificates were removed"
+                        .into(),
+                );
+            }
             let entry = list.get(&*name).cloned();
             let is_taken = |entry: &Arc<Entry>| {
                 entry.certificate.as_ref().is_some_and(|held| held == ANY_CERTIFICATE || *held == key)

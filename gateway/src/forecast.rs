@@ -14,15 +14,21 @@ pub(crate) struct Forecast {
     /// When, and how many readings had been accepted. The older comes first.
     counts: [(Instant, u64); 2],
     bytes_a_reading: f64,
+    disk_room: u64,
 }
 
 impl Forecast {
     pub(crate) fn new(spool: &Spool, now: Instant) -> Self {
-        Self { counts: [(now, spool.ledger().accepted); 2], bytes_a_reading: GUESSED_BYTES_A_READING }
+        Self {
+            counts: [(now, spool.ledger().accepted); 2],
+            bytes_a_reading: GUESSED_BYTES_A_READING,
+            disk_room: spool.disk_room(),
+        }
     }
 
-    pub(crate) fn observe(&mut self, spool: &Spool, now: Instant) {
+    pub(crate) fn observe(&mut self, spool: &Spool, disk_room: u64, now: Instant) {
         let status = spool.status();
+        self.disk_room = disk_room;
         if now >= self.counts[1].0 + PERIOD {
             self.counts = [self.counts[1], (now, status.ledger.accepted)];
         }
@@ -40,8 +46,7 @@ impl Forecast {
         let (since, before) = self.counts[0];
         let readings = spool.ledger().accepted.checked_sub(before).filter(|&readings| readings > 0)?;
         let bytes_an_hour = readings as f64 * self.bytes_a_reading * 3600.0 / (now - since).as_secs_f64();
-        Some(
-            (10.0 * spool.intake_bytes().saturating_sub(spool.bytes()) as f64 / bytes_an_hour).floor() / 10.0,
-        )
+        let room = spool.intake_bytes().saturating_sub(spool.bytes()).min(self.disk_room);
+        Some((10.0 * room as f64 / bytes_an_hour).floor() / 10.0)
     }
 }

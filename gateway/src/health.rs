@@ -32,7 +32,7 @@ impl Shared {
         problems.extend(intake.is_full.then(|| {
             "the spool is full, so acks are withheld: mend the uplink, or raise `spool.max_bytes`".into()
         }));
-        problems.extend(self.clock_problem());
+        problems.extend(self.clock_problem().into_iter().chain(self.intake.devices.problem()));
         problems.extend((status.kept_rejected > 0).then(|| {
             format!("rejected, and kept: {}. See `longhaul-gateway rejected list`", status.kept_rejected)
         }));

@@ -35,7 +35,9 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
         if tokio::runtime::Handle::current().block_on(stop.run_until_cancelled(pause)).is_none() {
             return;
         }
-        gateway.forecast.lock().observe(spool, Instant::now());
+        // It waits for the disk, which status must not do behind the lock.
+        let disk_room = spool.disk_room();
+        gateway.forecast.lock().observe(spool, disk_room, Instant::now());
         room_trouble.check("make room in the spool", make_room(gateway, is_hurried, stop));
         let (is_trim_due, is_tick) = (spool.is_trim_due(None), is_due(&mut last_tick, TICK));
         if !(is_tick || (is_hurried && is_trim_due && !spool_trouble.0)) {

@@ -63,7 +63,7 @@ fn a_device_publishes_only_as_itself_and_what_it_is_granted() {
 #[test]
 fn removing_or_replacing_credentials_closes_that_device_s_connections_alone() {
     let cluster = cluster();
-    let (_gateway, dir) = (cluster.start_gateway(&[]), |name| cluster.path(name).display().to_string());
+    let (gateway, dir) = (cluster.start_gateway(&[]), |name| cluster.path(name).display().to_string());
     let (password, other) = (device(&cluster, &["add", "a"]), device(&cluster, &["add", "other"]));
     device(&cluster, &["add", "b.1", "--certificate", &dir("first")]);
     assert_mentions(cluster.gateway_cli(&["device", "add", "a"]).unwrap_err(), &["--replace"]);
@@ -91,13 +91,19 @@ fn removing_or_replacing_credentials_closes_that_device_s_connections_alone() {
     assert_mentions(device(&cluster, &["list"]), &["removed", "any certificate", "password"]);
 
     // A file that is broken changes nothing.
-    fs::write(cluster.path("gateway-1/devices.toml"), "[other\n").unwrap();
+    fs::write(cluster.path("gateway-1/devices.toml"), "\nhand = 'my secret'\n").unwrap();
     assert!(
         with_password(&cluster, V5, "other", &other).is_ok()
             && with_certificate(&cluster, "first/b.1").is_err()
     );
-    assert_mentions(cluster.gateway_cli(&["device", "list"]).unwrap_err(), &["devices.toml", "line 1"]);
+    let status = cluster.gateway_cli(&["status"]).unwrap();
+    assert_mentions(&status, &["devices.toml", "line 2"]);
+    assert!(!(status + &gateway.log()).contains("my secret"));
+    // Nor does one that is gone let a removed certificate back in.
     fs::remove_file(cluster.path("gateway-1/devices.toml")).unwrap();
+    assert!(with_certificate(&cluster, "first/b.1").is_err());
+    gateway.kill();
+    let _gateway = cluster.start_gateway(&[]);
     assert!(with_certificate(&cluster, "first/b.1").is_err());
 }
 

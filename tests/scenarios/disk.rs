@@ -146,7 +146,7 @@ fn g5_it_drains_while_another_process_has_filled_the_disk_and_resumes_with_no_re
     let (cluster, disk) = (cluster(), FakeDisk::default());
     let (_gateway, mut device) = (InProcess::start(&cluster, &disk), cluster.device(V311));
     assert_eq!(device.publish_all(numbered(0..20_000), 200), 20_000);
-    disk.set_capacity(Some(0));
+    disk.set_capacity(Some(1));
     let (topic, payload) = numbered(20_000..20_001).next().unwrap();
     let id = device.start_publish(1, &topic, payload, &[]).unwrap();
 
@@ -154,6 +154,7 @@ fn g5_it_drains_while_another_process_has_filled_the_disk_and_resumes_with_no_re
     assert_eq!(cluster.gateway.drained()["forwarded"], 20_000);
     assert!(device.stays_silent());
     assert_mentions(&cluster.gateway.get("/v1/status")["problems"], &["acks are withheld"]);
+    eventually("no hours are left", || cluster.gateway.get("/v1/status")["spool"]["hours_left"] == 0.0);
     disk.set_capacity(None);
     assert_eq!(device.expect_ack(0x40, id).unwrap(), 0);
     cluster.gateway.drained();

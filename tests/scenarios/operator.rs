@@ -72,7 +72,7 @@ fn l5_one_record_in_1000_is_kept_aside_with_its_reason_and_an_outage_sets_nothin
     link.cut();
     cluster.device(V5).publish("sensors/d/m", "1", &[("ack", "cluster")]);
     assert_eq!(received(), before + 1.0);
-    assert_mentions(cluster.gateway_cli(&["rejected", "retry"]).unwrap(), &["1 readings"]);
+    assert_mentions(cluster.gateway_cli(&["rejected", "retry"]).unwrap(), &["sent again: 1"]);
     assert_eq!((cluster.gateway.drained()["rejected"].take(), received()), (json!(1), before + 2.0));
     cluster.gateway_cli(&["rejected", "discard"]).unwrap();
     assert!(!cluster.gateway_cli(&["status"]).unwrap().contains("PROBLEM"));

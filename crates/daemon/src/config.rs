@@ -41,8 +41,11 @@ impl ConfigError {
 impl ConfigArgs {
     pub fn load<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
         let path = self.config.display();
-        let text = std::fs::read_to_string(&self.config)
-            .with_context(|| format!("cannot read the config {path} (`longhaul init DIR` writes one)"))?;
+        let text = std::fs::read_to_string(&self.config).with_context(|| {
+            format!(
+                "cannot read the config {path} (`longhaul init DIR` writes one, as do `join` and `enroll`)"
+            )
+        })?;
         let mut table: Table = text.parse().with_context(|| format!("{path} is not valid TOML"))?;
         anchor_paths(&mut table, self.config.parent().unwrap_or(Path::new("")));
         for setting in &self.set {

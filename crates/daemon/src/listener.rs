@@ -184,7 +184,7 @@ impl Listener {
                     Some(Ok((stream, certificate))) => {
                         handle(stream, Peer { address, certificate, may_be_anonymous }).await
                     }
-                    Some(Err(error)) => tracing::warn!("refused {address}: {error}"),
+                    Some(Err(error)) => tracing::warn!("refused {address}: {error}{}", hint_for(&error)),
                     None => {}
                 }
             });
@@ -192,6 +192,24 @@ impl Listener {
         drop(self.tcp);
         connections.close();
         connections.wait().await;
+    }
+}
+
+/// For the usual mistakes in setting up a client.
+fn hint_for(error: &std::io::Error) -> &'static str {
+    use rustls::{AlertDescription, CertificateError, Error};
+    match error.get_ref().and_then(|error| error.downcast_ref()) {
+        Some(Error::InvalidMessage(_)) => ". This port takes only TLS",
+        Some(Error::AlertReceived(AlertDescription::UnknownCA)) => {
+            ". The client does not trust the CA of this listener's `cert`"
+        }
+        Some(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            ". `client_ca` has not signed the client's certificate"
+        }
+        Some(Error::InvalidCertificate(CertificateError::Other(_))) => {
+            ". A client's certificate must be X.509 version 3, and no CA's"
+        }
+        _ => "",
     }
 }
 

@@ -25,7 +25,7 @@ struct Current<T> {
     value: Arc<T>,
     /// At the last attempt.
     marks: Marks,
-    failed_at: Option<Instant>,
+    failure: Option<(Instant, String)>,
 }
 
 impl<T> Reloading<T> {
@@ -33,7 +33,7 @@ impl<T> Reloading<T> {
         paths: Vec<PathBuf>,
         make: impl Fn() -> Result<Arc<T>, E> + Send + Sync + 'static,
     ) -> Result<Self, E> {
-        let current = Mutex::new(Current { marks: marks_of(&paths), value: make()?, failed_at: None });
+        let current = Mutex::new(Current { marks: marks_of(&paths), value: make()?, failure: None });
         Ok(Self { paths, make: Box::new(move || make().map_err(|error| error.to_string())), current })
     }
 
@@ -42,9 +42,10 @@ impl<T> Reloading<T> {
         let mut current = self.current.lock();
         let marks = marks_of(&self.paths);
         let has_changed = marks != current.marks;
-        if has_changed || current.failed_at.is_some_and(|failed| failed.elapsed() >= RETRY_PAUSE) {
+        if has_changed || current.failure.as_ref().is_some_and(|(at, _)| at.elapsed() >= RETRY_PAUSE) {
             let made = (self.make)();
-            (current.marks, current.failed_at) = (marks, made.is_err().then(Instant::now));
+            (current.marks, current.failure) =
+                (marks, made.as_ref().err().map(|error| (Instant::now(), error.clone())));
             match made {
                 Ok(value) => current.value = value,
                 Err(error) if has_changed => tracing::warn!("going on with what was loaded before: {error}"),
@@ -52,6 +53,11 @@ impl<T> Reloading<T> {
             }
         }
         current.value.clone()
+    }
+
+    /// Why the files could not be used at the last attempt.
+    pub fn failure(&self) -> Option<String> {
+        self.current.lock().failure.as_ref().map(|(_, error)| error.clone())
     }
 }
 

@@ -156,7 +156,8 @@ impl<S: Session> State<S> {
             let (session, next_ticket) = (&self.session, self.tickets.front_mut());
             tokio::select! {
                 Some(reply) = async { Some(session.reply(&mut next_ticket?.1).await) } => self.answer(reply, &mut wire.output),
-                () = session.room(), if self.stall.is_some() => self.stall = None,
+                // Boxed, since few connections ever stall.
+                () = async { Box::pin(session.room()).await }, if self.stall.is_some() => self.stall = None,
                 more = wire.fill(), if self.ending.is_none() && self.parked_bytes < PARKED_BYTES => {
                     last_heard = Instant::now();
                     if !more {

@@ -1,5 +1,7 @@
 //! One connection's socket and buffers.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +17,8 @@ use crate::protocol::{Connect, Goodbye, Incoming, Protocol};
 
 /// Reads start small, since most of thousands of devices send little, and grow with use.
 const READ_BYTES: std::ops::Range<usize> = 256..64 << 10;
+/// A connection whose reads are this small keeps no buffer while it waits.
+const QUIET_READ_BYTES: usize = 1 << 10;
 /// A connection needs a turn to hold more of one packet than this, and a CONNECT may not be larger.
 const LARGE_BYTES: usize = 64 << 10;
 /// A client that falls this far behind the slowest rate loses its turn, and its connection.
@@ -72,9 +76,16 @@ impl Wire {
     }
 
     async fn read(&mut self) -> bool {
-        self.input.reserve(self.read_bytes);
-        // The codec makes room for all that a packet announces.
-        let read = self.stream.read_buf(&mut (&mut self.input).limit(READ_BYTES.end)).await.unwrap_or(0);
+        let read = poll_fn(|context| {
+            self.input.reserve(self.read_bytes);
+            // The codec makes room for all that a packet announces.
+            let read = pin!(self.stream.read_buf(&mut (&mut self.input).limit(READ_BYTES.end))).poll(context);
+            if read.is_pending() && self.input.is_empty() && self.read_bytes <= QUIET_READ_BYTES {
+                self.input = BytesMut::new();
+            }
+            read
+        });
+        let read = read.await.unwrap_or(0);
         if read >= self.read_bytes {
             self.read_bytes = READ_BYTES.end.min(self.read_bytes * 2);
         }

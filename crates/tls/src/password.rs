@@ -60,7 +60,7 @@ impl TryFrom<String> for PasswordHash {
                 hash: hex::FromHex::from_hex(hash).ok()?,
             })
         };
-        parse().ok_or("this is no password's hash: set it with `longhaul-gateway device add`")
+        parse().ok_or("this is no password's hash")
     }
 }
 

@@ -1,7 +1,7 @@
 //! The token with which a node joins or a gateway enrols.
 //!
 //! ```text
-//! prefix | base64url of zstd of: version (1) | postcard: name, addresses, CA, key and certificate
+//! prefix | base64url of zstd, with its checksum, of: version (1) | postcard: name, addresses, CA, key and certificate
 //! ```
 //!
 //! It is a client certificate that may do nothing but ask for a real one, so even this first contact is
@@ -39,7 +39,10 @@ impl Token {
 
     pub fn text(&self, prefix: &str) -> String {
         let bytes = postcard::to_stdvec(&(VERSION, self)).expect("a vector takes any value of ours");
-        let bytes = zstd::bulk::compress(&bytes, 19).expect("zstd compresses any bytes");
+        let compress = |mut zstd: zstd::bulk::Compressor<'_>| {
+            zstd.include_checksum(true).and_then(|()| zstd.compress(&bytes))
+        };
+        let bytes = zstd::bulk::Compressor::new(19).and_then(compress).expect("zstd compresses any bytes");
         prefix.to_owned() + &BASE64_URL_SAFE_NO_PAD.encode(bytes)
     }
 
@@ -67,5 +70,8 @@ mod tests {
             ["n", "a", "c", "k", "p"]
         );
         assert!(Token::parse(&text, Token::FOR_NODE).is_none());
+        let mut mistyped = token.text("");
+        mistyped.replace_range(16..17, if &mistyped[16..17] == "X" { "Y" } else { "X" });
+        assert!(Token::parse(&mistyped, "").is_none());
     }
 }

@@ -73,7 +73,10 @@ pub(super) fn run(command: Command, args: &ConfigArgs) -> Result<()> {
 impl Add {
     fn run(self, config: &Config) -> Result<()> {
         let name = &self.name;
-        ensure!(!name.contains(['/', '+', '#']), "a topic cannot name {name:?}: leave out `/`, `+` and `#`");
+        ensure!(
+            !name.contains(['/', '+', '#', '*']) && name.trim() == &**name && !name.starts_with('.'),
+            "{name:?} is no name for a device: leave out `/`, `+`, `#` and `*`, a dot at its start, and spaces at its ends"
+        );
         for pattern in &self.publish_as {
             ensure!(
                 !pattern.is_empty() && !pattern.trim_end_matches('*').contains('*'),

@@ -40,7 +40,10 @@ pub(super) async fn run(args: &ConfigArgs) -> Result<()> {
         Ok((config, uplink)) => {
             let status = api(&config).and_then(|api| api.get("/v1/status", &[]));
             let (nodes, time) = check_nodes(&uplink).await;
-            findings.push(("config", Ok(Fine(args.config.display().to_string()))));
+            findings.push((
+                "config",
+                check_devices_file(&config).map(|()| Fine(args.config.display().to_string())),
+            ));
             findings.push(("disk", check_disk(&config, status.as_ref().ok())));
             findings.push(("clock", Ok(check_clock(&config, time))));
             let now = time.unwrap_or_else(now);
@@ -78,6 +81,18 @@ fn load(args: &ConfigArgs) -> Result<(Config, Uplink)> {
     };
     let uplink = check().map_err(|error| args.explain(error.into()))?;
     Ok((config, uplink))
+}
+
+fn check_devices_file(config: &Config) -> Result<()> {
+    let takes_certificates =
+        config.device_listeners()?.iter().any(|(_, listener)| listener.client_ca.is_some());
+    let path = &config.devices_file;
+    ensure!(
+        path.exists() || !takes_certificates,
+        "{} is missing, so no certificate logs in: put it back, or add a device",
+        path.display()
+    );
+    Ok(())
 }
 
 fn check_disk(config: &Config, status: Option<&Value>) -> Result<Finding> {
@@ -132,7 +147,7 @@ fn check_clock(config: &Config, cluster: Option<Timestamp>) -> Finding {
 
 fn check_own_certificate(config: &Config, uplink: &Uplink, now: Timestamp) -> Result<Finding> {
     let own = uplink.credentials.certificate().context("`uplink.cert` cannot be read")?;
-    let Some(Identity::Gateway { keyspace, .. }) = own.identity else {
+    let Some(Identity::Gateway { name, keyspace }) = own.identity else {
         anyhow::bail!("`uplink.cert` is no gateway's certificate: get one with `longhaul-gateway enroll`");
     };
     ensure!(
@@ -141,7 +156,9 @@ fn check_own_certificate(config: &Config, uplink: &Uplink, now: Timestamp) -> Re
         config.keyspace
     );
     let end = Rfc3339(own.valid.last);
-    Ok(if now > own.valid.last {
+    Ok(if name != config.name {
+        Warning(format!("the cluster knows this gateway as {name}, by its certificate: set `name` to that"))
+    } else if now > own.valid.last {
         Warning(format!("the uplink's ended at {end}. The gateway renews it when it reaches a node"))
     } else {
         Fine(format!("the uplink's lasts until {end}, and renews itself"))
@@ -162,7 +179,7 @@ fn check_other_certificates(config: &Config, now: Timestamp) -> Result<Vec<Resul
             .valid
             .last;
         let (end, remedy) = (Rfc3339(last), format!("replace {}. That needs no restart", path.display()));
-        ensure!(now <= last, "`{key}` ended at {end}: {remedy}");
+        ensure!(now <= last, "`{key}` ended at {end}. Unless the clock is ahead, {remedy}");
         Ok(if now.plus_micros(NOTICE_MICROS) > last {
             Warning(format!("`{key}` ends at {end}: {remedy}"))
         } else {

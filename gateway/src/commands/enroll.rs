@@ -12,7 +12,7 @@ use longhaul_tls::{Authority, Certificate, Identity, Purpose, SecretHash, Token,
 
 use crate::uplink::credentials;
 use crate::uplink::link::Link;
-use crate::{Config, GatewayToml};
+use crate::{Config, DEVICES_FILE, GatewayToml};
 
 const LOOPBACK_HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
 
@@ -52,8 +52,9 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, config: Option<PathBuf>) -> Result<()> {
-    let token = Token::parse(&args.token, Token::FOR_GATEWAY)
-        .context("this is no whole token: copy all that `longhaul gateway add` printed")?;
+    let token = Token::parse(&args.token, Token::FOR_GATEWAY).context(
+        "this is no whole token, or it has a typing error: copy all that `longhaul gateway add` printed",
+    )?;
     match config.filter(|_| args.dir.is_none()) {
         Some(config) if config.exists() => enroll_again(&token, config).await,
         config => {
@@ -77,6 +78,7 @@ async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
         "with --listen {}, say what devices dial: --host NAME",
         args.listen
     );
+    ensure!(args.http_port != args.mqtts_port, "--http-port and --mqtts-port must differ");
     let (beside, name) = (|name: &str| config.with_file_name(name), &token.name);
     let leftovers = Vec::from_iter(FILES.map(beside).into_iter().filter(|path| path.exists()));
     if let Some(foreign) = leftovers.first().filter(|_| !beside("uplink.key").exists()) {
@@ -94,6 +96,9 @@ async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
     let hosts =
         Vec::from_iter(args.host.iter().chain(&own_address).map(String::as_str).chain(LOOPBACK_HOSTS));
     let (mut files, admin_token) = (Files::default(), new_secret());
+    if !beside(DEVICES_FILE).exists() {
+        files.add(&beside(DEVICES_FILE), String::new());
+    }
     files.add(&beside("ca.pem"), token.ca.clone());
     files.add(&beside("uplink.pem"), certificate);
     files.add_pair(&beside("mqtts"), gateway_ca.issue(&Purpose::Listener { name, hosts: &hosts })?);

@@ -38,7 +38,7 @@ pub(super) fn api(config: &Config) -> Result<Server> {
         });
     }
     Ok(Server::local(&format!("{scheme}://{address}"), &config.local_tokens()?[0])
-        .with_remedy(". Is the gateway running?"))
+        .with_remedy(", so the gateway may not be running"))
 }
 
 pub(super) fn status(output: &Output, args: &ConfigArgs) -> Result<()> {
@@ -81,10 +81,10 @@ pub(super) fn rejected(command: &Rejected, args: &ConfigArgs) -> Result<()> {
             let columns = ["/time", "/keyspace", "/consistency", "/readings", "/devices", "/reason"];
             return output.list(&api.get("/v1/rejected", &[])?, "parts", &columns);
         }
-        Rejected::Retry => (Method::POST, "/v1/rejected/retry", "To be sent again"),
-        Rejected::Discard => (Method::DELETE, "/v1/rejected", "Given up"),
+        Rejected::Retry => (Method::POST, "/v1/rejected/retry", "Readings to be sent again"),
+        Rejected::Discard => (Method::DELETE, "/v1/rejected", "Readings given up"),
     };
-    say(format!("{outcome}: {} readings", api.send(method, path, &Value::Null)?["readings"]))
+    say(format!("{outcome}: {}", api.send(method, path, &Value::Null)?["readings"]))
 }
 
 pub(super) fn unreadable(output: &Output, args: &ConfigArgs) -> Result<()> {

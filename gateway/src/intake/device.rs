@@ -181,6 +181,13 @@ impl Session for Device {
         self.intake.wait_until(|| self.intake.synced.load(Ordering::Acquire) >= commit).await;
         // The message is synced to the spool, which is all that a plain ack promises.
         let Some(more) = &mut ticket.more else { return Reply::Accepted };
+        // Boxed, or it would weigh on every connection.
+        Box::pin(self.reply_with(more)).await
+    }
+}
+
+impl Device {
+    async fn reply_with(&self, more: &mut More) -> Reply {
         if more.asks_time {
             let payload =
                 Bytes::copy_from_slice(write_time(self.intake.sure_time(), &mut [0; MAX_TIME_BYTES]));
@@ -224,9 +231,7 @@ impl Session for Device {
             Some((code, reason)) => Reply::Explained(code, reason),
         }
     }
-}
 
-impl Device {
     /// Reads a message, and returns its device.
     fn read<'a>(&self, publish: &'a Publish, message: &mut Message) -> Result<&'a str, Problem> {
         let bad_topic = |why: &dyn ToString| (Reason::TopicNameInvalid, why.to_string());

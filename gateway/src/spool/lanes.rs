@@ -122,18 +122,17 @@ impl Lanes {
         Ok(self.queues.get_mut(lane).expect("it was just made"))
     }
 
-    /// A spool that filled its file system could set nothing aside, and so could never drain past a refusal.
+    /// What the intake may still take of the file system.
+    pub(super) fn disk_room(&self) -> u64 {
+        self.disk.space(&self.dir).map_or(u64::MAX, |space| room_in(space, self.segment_bytes))
+    }
+
     pub(super) fn require_room_to_drain(&self) -> io::Result<()> {
-        match self.disk.space(&self.dir) {
-            Ok(space @ Space { free_bytes, .. }) if lacks_room(space, self.segment_bytes) => {
-                let cause = format!(
-                    "{}: no space left, but for the {free_bytes} bytes that draining may need",
-                    self.dir.display()
-                );
-                Err(io::Error::new(io::ErrorKind::StorageFull, cause))
-            }
-            _ => Ok(()),
+        if self.disk_room() > 0 {
+            return Ok(());
         }
+        let cause = format!("{}: no space left, but for what draining may need", self.dir.display());
+        Err(io::Error::new(io::ErrorKind::StorageFull, cause))
     }
 
     pub(super) fn status(&self) -> Status {
@@ -295,8 +294,10 @@ impl Lanes {
     }
 }
 
-pub(super) fn lacks_room(Space { free_bytes, total_bytes }: Space, segment_bytes: u64) -> bool {
-    free_bytes < segment_bytes.min(total_bytes / 16)
+/// A spool that filled its file system could set nothing aside, and so could never drain past a refusal.
+pub(super) fn room_in(Space { free_bytes, total_bytes }: Space, segment_bytes: u64) -> u64 {
+    // Some file systems give no figures.
+    if total_bytes == 0 { u64::MAX } else { free_bytes.saturating_sub(segment_bytes.min(total_bytes / 16)) }
 }
 
 fn count_of(records: &[Record]) -> u64 {

@@ -144,6 +144,10 @@ impl Spool {
         self.max_bytes - (self.max_bytes / 8).min(4 * MAX_SEGMENT_BYTES) - CHECKPOINTS_BYTES
     }
 
+    pub(crate) fn disk_room(&self) -> u64 {
+        self.lanes.lock().disk_room()
+    }
+
     pub(crate) fn highest_stamp(&self) -> Stamp {
         let lanes = self.lanes.lock();
         lanes.timeline.stamp(lanes.last_stamp)
@@ -233,8 +237,7 @@ impl Spool {
             .iter()
             .map(|(lane, queue)| queue.log.trimmable_bytes(trim_limit(lane, queue, keep_from)))
             .sum();
-        trimmable >= TRIM_FROM_BYTES.min(lanes.segment_bytes / 2)
-            || (trimmable > 0 && lanes.require_room_to_drain().is_err())
+        trimmable >= TRIM_FROM_BYTES.min(lanes.segment_bytes / 2) || (trimmable > 0 && lanes.disk_room() == 0)
     }
 
     /// Writes nothing if nothing has changed.
@@ -302,7 +305,7 @@ impl Spool {
 
 /// Whether a spool with this bound takes nothing more on such a file system.
 pub(crate) fn lacks_room(space: Space, max_bytes: u64) -> bool {
-    lanes::lacks_room(space, segment_bytes_of(max_bytes))
+    lanes::room_in(space, segment_bytes_of(max_bytes)) == 0
 }
 
 fn segment_bytes_of(max_bytes: u64) -> u64 {

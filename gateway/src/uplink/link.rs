@@ -82,10 +82,13 @@ fn explain(error: &ConnectionError) -> String {
             format!("{text}. If this board's clock is ahead, set it. Otherwise the node needs a new certificate")
         }
         _ if text.contains("certificate not valid for name") => format!("{text}. Dial the node by one of those names"),
+        _ if text.contains("corrupt message") || text.contains("close_notify") => {
+            "the other end broke off. If that persists, check that this is a node's MQTT port".into()
+        }
         _ if text.contains("certificate") || text.contains("alert") => {
             format!("{text}. Check that the CA and the certificate under `[uplink]` are this cluster's")
         }
-        ConnectionError::Io(_) | ConnectionError::Timeout(_) => format!("{text}. Check the network, that the node runs, and `uplink.nodes`"),
+        ConnectionError::Io(_) | ConnectionError::Timeout(_) => format!("{text}. Check the network, that the node runs, and its address"),
         _ => text,
     }
 }

@@ -98,6 +98,11 @@ pub trait Backend: Send + Sync {
         false
     }
 
+    /// Whether the node has yet to compare its clock with its peers'. That passes within seconds.
+    fn is_checking_clock(&self) -> bool {
+        false
+    }
+
     async fn status(&self) -> Vec<NodeStatus>;
 
     /// Keeps a gateway's report, unless it has a newer one. It may be lost.

@@ -17,6 +17,8 @@ use crate::issuer::{Issuer, unusable};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const ADOPT_AGAIN_AFTER: Duration = Duration::from_secs(30);
+/// Receipts wait behind a report.
+const NOTE_PATIENCE: Duration = Duration::from_secs(1);
 const REVOKED: &str = "this gateway has been revoked";
 
 pub(crate) struct Visitor {
@@ -78,6 +80,10 @@ impl Visitor {
     }
 
     pub(crate) async fn welcome(&self, Greeting { public_key }: Greeting) -> Result<Welcome, Error> {
+        // The gateway will date its whole backlog by this answer.
+        while self.node.backend.is_checking_clock() {
+            sleep(LOOK_EVERY / 10).await;
+        }
         // A node that has no catalog, or doubts its own clock, hands out neither certificates nor the time.
         self.node.backend.next_stamp()?;
         let certificate = match (&self.role, public_key) {
@@ -92,7 +98,7 @@ impl Visitor {
             (self.name.clone(), self.node.name.clone(), self.certificate.valid.last);
         let report = GatewayReport { name, node, heard: now(), is_connected: true, certificate_ends, health };
         *self.last_report.lock() = Some(report.clone());
-        self.node.backend.note_gateway(report).await;
+        let _ = tokio::time::timeout(NOTE_PATIENCE, self.node.backend.note_gateway(report)).await;
     }
 
     /// Returns when the connection should end: the gateway is revoked, or is due to greet again for a renewal.

@@ -10,7 +10,11 @@ use parking_lot::Mutex;
 
 use crate::{Charter, Host, NodeId};
 
+/// Gossip has reached the peers that are up well within this.
+const FIRST_VOTES_MICROS: i64 = 5 * MICROS_PER_SECOND;
+
 pub(crate) struct Clock {
+    started_micros: i64,
     host: Arc<dyn Host>,
     guarded: GuardedClock,
     /// How far this clock was ahead of each peer's, when they last spoke.
@@ -25,7 +29,7 @@ impl Clock {
     pub(crate) fn new(host: Arc<dyn Host>) -> Self {
         let (guarded, (leads, doubt, is_confirmed)) =
             (GuardedClock::starting_at(host.clocks()), Default::default());
-        Self { host, guarded, leads, doubt, is_confirmed }
+        Self { started_micros: host.clocks().1, host, guarded, leads, doubt, is_confirmed }
     }
 
     /// The time to coordinate by.
@@ -56,6 +60,13 @@ impl Clock {
             .filter(|lead| (0..=CLOCK_TOLERANCE_MICROS).contains(lead))
             .max();
         Ok(now.plus_micros(-lead.unwrap_or(0)))
+    }
+
+    /// Whether the node has just started, and none of its peers has voted yet.
+    pub(crate) fn awaits_votes(&self, charter: &Charter) -> bool {
+        self.host.clocks().1 < self.started_micros + FIRST_VOTES_MICROS
+            && self.leads.lock().is_empty()
+            && charter.seats().nth(1).is_some()
     }
 
     /// What to tell peers. A clock that has jumped has no vote.

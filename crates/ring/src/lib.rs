@@ -208,6 +208,10 @@ impl Backend for Ring {
         })
     }
 
+    fn is_checking_clock(&self) -> bool {
+        self.charter().is_ok_and(|charter| self.0.clock.awaits_votes(&charter))
+    }
+
     async fn status(&self) -> Vec<NodeStatus> {
         self.0.status().await
     }

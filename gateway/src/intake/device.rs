@@ -1,24 +1,23 @@
-//! One device's connection: reading its messages, and deciding when each may be acknowledged.
+//! One device's connection: reading its messages, and appending them for the next commit.
 
 use std::cell::RefCell;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use bytes::Bytes;
 use longhaul_core::DeviceId;
-use longhaul_core::frame::{FRAME_TOPIC, MAX_TIME_BYTES, TIME_TOPIC, write_time};
+use longhaul_core::frame::{FRAME_TOPIC, TIME_TOPIC};
 use longhaul_formats::{Ack, Message, Row};
 use longhaul_mqtt::{Hello, Publish, QoS, Reason, Reply, Service, Session, Stall, Welcome};
 use tokio::sync::oneshot;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::ticket::{More, Original, Problem, Ticket};
 use super::{Buffer, Intake};
 use crate::devices::Login;
 use crate::spool::record::Note;
 use crate::spool::timeline::Dating;
-use crate::spool::{Fate, Lane, Target, Waiter};
+use crate::spool::{Fate, Target, Waiter};
 
 /// How much of an unreadable message's topic and payload is kept.
 const EXCERPT_BYTES: usize = 1024;
@@ -36,12 +35,12 @@ thread_local! {
 }
 
 pub(crate) struct Device {
-    intake: Arc<Intake>,
+    pub(super) intake: Arc<Intake>,
     client_id: String,
     login: Option<Arc<Login>>,
     connection: u64,
     has_published: bool,
-    has_reason_codes: bool,
+    pub(super) has_reason_codes: bool,
     /// Its connection is to end. What it has sent since would get no ack, and so would come again.
     is_cut_off: bool,
     /// The uptime until which its allowance of listed messages is spent.
@@ -57,31 +56,6 @@ struct Need {
     /// A QoS 0 message waits for a sync, but not for an outage to end.
     may_drop: bool,
 }
-
-#[derive(Default)]
-pub(crate) struct Ticket {
-    commit: u64,
-    /// Most messages have none of this.
-    more: Option<Box<More>>,
-}
-
-#[derive(Default)]
-struct More {
-    asks_time: bool,
-    problem: Option<Problem>,
-    rows_in_flight: Vec<oneshot::Receiver<Fate>>,
-    original: Option<Original>,
-}
-
-/// What the repeat of a QoS 2 message with `ack=cluster` knows of the first copy, whose waiters are gone.
-struct Original {
-    packet_id: u16,
-    before_seq: u64,
-    targets: Vec<Target>,
-    losses: u64,
-}
-
-type Problem = (Reason, String);
 
 /// What a topic says of its payload.
 enum Payload<'a> {
@@ -187,51 +161,6 @@ impl Session for Device {
 }
 
 impl Device {
-    async fn reply_with(&self, more: &mut More) -> Reply {
-        if more.asks_time {
-            let payload =
-                Bytes::copy_from_slice(write_time(self.intake.sure_time(), &mut [0; MAX_TIME_BYTES]));
-            return Reply::Answer { topic: TIME_TOPIC, payload };
-        }
-        while let Some(row) = more.rows_in_flight.last_mut() {
-            match row.await {
-                Ok(Ok(())) => {}
-                Ok(Err(reason)) => {
-                    more.problem = Some((Reason::ImplementationSpecificError, format!("set aside: {reason}")))
-                }
-                Err(_) => {
-                    return Reply::Close(
-                        "the message was damaged or evicted in the spool: send it again".into(),
-                    );
-                }
-            }
-            more.rows_in_flight.pop();
-        }
-        while let Some(Original { packet_id, before_seq, targets, losses }) = &more.original {
-            let status = self.intake.spool.status();
-            if status.ledger.losses() != *losses {
-                // The first copy may be among them, so the next is taken as new.
-                self.forget(*packet_id);
-                return Reply::Close(
-                    "the first copy of this message may not be stored: send it again".into(),
-                );
-            }
-            if status.settled_seq >= *before_seq
-                && !status.waiting.contains_key(&Lane::Backlog)
-                && !status.held().any(|(target, _)| targets.contains(target))
-            {
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        match more.problem.take() {
-            None => Reply::Accepted,
-            // The client would take any ack for success.
-            Some((Reason::NotAuthorized, reason)) if !self.has_reason_codes => Reply::Close(reason),
-            Some((code, reason)) => Reply::Explained(code, reason),
-        }
-    }
-
     /// Reads a message, and returns its device.
     fn read<'a>(&self, publish: &'a Publish, message: &mut Message) -> Result<&'a str, Problem> {
         let bad_topic = |why: &dyn ToString| (Reason::TopicNameInvalid, why.to_string());
@@ -278,7 +207,7 @@ impl Device {
     }
 
     /// Releases a packet id. The room for the note was counted with the message, so this never stalls.
-    fn forget(&self, packet_id: u16) -> u64 {
+    pub(super) fn forget(&self, packet_id: u16) -> u64 {
         let mut guard = self.intake.buffer.lock();
         let buffer = &mut *guard;
         buffer.sessions.release(&self.client_id, packet_id, &mut buffer.open);

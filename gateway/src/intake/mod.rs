@@ -6,6 +6,7 @@
 mod clock;
 mod device;
 mod sessions;
+mod ticket;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -145,7 +145,10 @@ fn r5_a_clock_that_is_a_year_ahead_drops_no_live_data() {
             }
             world.state().machines[2].skew_micros = 365 * DAY * MICROS_PER_SECOND;
             world.power_on(2).await;
+            // Gateways are kept waiting, but not for good.
+            assert_eq!(node(&world, 2).ring.is_checking_clock(), restarts);
             pass(120_000).await;
+            assert!(!node(&world, 2).ring.is_checking_clock());
             world.state().cuts.clear();
             pass(120_000).await;
             let (sound, ahead) = (node(&world, 0), node(&world, 2));

@@ -80,10 +80,15 @@ fn outside_this_package(program: &str) -> Command {
     command
 }
 
-/// Builds the programs as users do.
+/// Builds the programs as users do, unless `LONGHAUL_PROGRAMS` names a directory that has them.
 fn build() -> Result<Programs> {
-    ensure!(cargo().args(["build", "--release", "--quiet"]).status()?.success(), "the build failed");
-    let dir = target_dir()?.join("release");
+    let dir = match std::env::var_os("LONGHAUL_PROGRAMS") {
+        Some(dir) => std::path::absolute(dir)?,
+        None => {
+            ensure!(cargo().args(["build", "--release", "--quiet"]).status()?.success(), "the build failed");
+            target_dir()?.join("release")
+        }
+    };
     Ok(Programs { longhaul: dir.join("longhaul"), gateway: dir.join("longhaul-gateway") })
 }
 

@@ -87,7 +87,10 @@ pub(crate) fn run(programs: &Programs) -> Result<()> {
                 &["503", "EACH_QUORUM cannot be met: replicas needed 2, alive"],
             );
             sees(api, 3);
-            assert_mentions(write(api, "EACH_QUORUM").1, &["needed 2, alive 0"]);
+            // Status sees that a node does not answer sooner than gossip gives it up.
+            eventually("all three count as down", || {
+                write(api, "EACH_QUORUM").1.to_string().contains("needed 2, alive 0")
+            });
         });
     }
     // The smaller side of Raft, with one more node down, so that the restarted one is needed.

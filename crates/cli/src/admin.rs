@@ -1,6 +1,6 @@
 //! `longhaul status`, `compact`, `token` and `keyspace`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 use longhaul_console::Method;
 use longhaul_core::{BucketWidth, Consistency, KeyspaceName, Ttl};
@@ -205,10 +205,7 @@ pub(crate) fn token(TokenArgs { command, client }: TokenArgs) -> Result<()> {
                 table(&tokens, &["/name", "/role", "/keyspaces", "/created"])
             }
         }
-        TokenCommand::Revoke { name } => {
-            ensure!(!name.contains(['/', '?', '#', '%', ' ']), "there is no token {name:?}");
-            node.delete(&format!("/v1/tokens/{name}"), &[])
-        }
+        TokenCommand::Revoke { name } => node.delete_named("token", &name, &[]),
     }
 }
 

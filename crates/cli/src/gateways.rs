@@ -1,6 +1,6 @@
 //! `longhaul gateway`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 use longhaul_console::{Method, Server, cell, items, say, table};
 use longhaul_core::{KeyspaceName, Ttl};
@@ -82,8 +82,7 @@ pub(crate) fn run(Args { command, client }: Args) -> Result<()> {
         Command::List if client.json => say(node.get("/v1/gateways", &[])?),
         Command::List => show(&reported(&node)?),
         Command::Revoke { name, unknown } => {
-            ensure!(!name.contains(['/', '?', '#', '%', ' ']), "there is no gateway {name:?}");
-            node.delete(&format!("/v1/gateways/{name}"), &[("unknown", unknown.to_string())])
+            node.delete_named("gateway", &name, &[("unknown", unknown.to_string())])
         }
     }
 }

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use longhaul_console::{Files, LOOPBACK_HOSTS, say};
 use longhaul_core::KeyspaceName;
 use longhaul_gateway::{DEVICES_FILE, GatewayToml};
 use longhaul_tls::{Authority, Identity, Purpose, SecretHash, new_secret};
 
 use crate::node_config::NodeConfig;
 use crate::{ClusterFile, DcCount, GatewayEntry, NodeEntry};
-use longhaul_console::Files;
-use longhaul_console::say;
 
 pub(crate) const DEFAULT_BASE_PORT: u16 = 7400;
 pub(crate) const BASE_PORTS: std::ops::RangeInclusive<i64> = 1..=65436;
@@ -19,7 +18,6 @@ const PORTS_EACH: u16 = 4;
 pub(crate) const NODE_PORTS: [u16; 3] = [0, 1, 2];
 /// Nodes' ports lie below this offset.
 const FIRST_GATEWAY_OFFSET: u16 = 60;
-pub(crate) const HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
 
 const SHARED_DEVICE: &str = "[device]\ncertificate = \"any\"\npublishes_as = [\"*\"]\n";
 
@@ -84,7 +82,7 @@ pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
         let (home, identity) = (dir.join(&name), Identity::Node { name: name.clone() });
         files.add_pair(
             &home.join("node"),
-            cluster_ca.issue(&Purpose::Member { identity: &identity, hosts: &HOSTS })?,
+            cluster_ca.issue(&Purpose::Member { identity: &identity, hosts: &LOOPBACK_HOSTS })?,
         );
         let (config, ring_keys) = (home.join("node.toml"), format!("founders = {founders:?}"));
         let listen = [&http, &mqtt, &ring].map(String::as_str);
@@ -124,7 +122,7 @@ pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
         );
         files.add_pair(
             &home.join("mqtts"),
-            gateway_ca.issue(&Purpose::Listener { name: &name, hosts: &HOSTS })?,
+            gateway_ca.issue(&Purpose::Listener { name: &name, hosts: &LOOPBACK_HOSTS })?,
         );
         let config = home.join("gateway.toml");
         let (keyspace, uplink) = (&args.keyspace, uplink_of(index.into(), &args.dc, &nodes));

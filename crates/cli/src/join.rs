@@ -10,9 +10,9 @@ use longhaul_node::enrol::JoinToken;
 use longhaul_tls::SecretHash;
 use tokio_util::sync::CancellationToken;
 
-use crate::init::{BASE_PORTS, DEFAULT_BASE_PORT, HOSTS, NODE_PORTS};
+use crate::init::{BASE_PORTS, DEFAULT_BASE_PORT, NODE_PORTS};
 use crate::node_config::NodeConfig;
-use longhaul_console::{Files, own_key};
+use longhaul_console::{Files, LOOPBACK_HOSTS, own_key};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -88,7 +88,11 @@ async fn enrol(args: &Args, token: &JoinToken, config: &Path) -> Result<()> {
         "the cluster's nodes cannot reach {}: name this machine's address with --listen",
         args.listen
     );
-    let own = HOSTS.into_iter().filter(|_| is_loopback).map(str::to_owned).chain([args.listen.to_string()]);
+    let own = LOOPBACK_HOSTS
+        .into_iter()
+        .filter(|_| is_loopback)
+        .map(str::to_owned)
+        .chain([args.listen.to_string()]);
     let enrolment = token.enrol(&key, own.chain(args.host.iter().cloned()).collect()).await?;
 
     let (rack, capacity) = enrolment.rack_and_capacity.unzip();

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use longhaul_tls::{KeyAndCertificate, OwnKey};
 
+/// What a certificate names to be good on its own machine.
+pub const LOOPBACK_HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
+
 /// Files that are written only if none of them exists.
 #[derive(Default)]
 pub struct Files(Vec<(PathBuf, String)>);

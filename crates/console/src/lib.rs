@@ -4,7 +4,7 @@ mod files;
 mod output;
 mod server;
 
-pub use files::{Files, own_key, replace_file};
+pub use files::{Files, LOOPBACK_HOSTS, own_key, replace_file};
 pub use output::{cell, items, put, say, table, unless_reader_left};
 pub use server::Server;
 pub use ureq::http::Method;

@@ -69,6 +69,12 @@ impl Server {
             .map(drop)
     }
 
+    /// Deletes `/v1/{kind}s/NAME`. A name that would change the path is none that the server has.
+    pub fn delete_named(&self, kind: &str, name: &str, params: &[(&str, String)]) -> Result<()> {
+        anyhow::ensure!(!name.contains(['/', '?', '#', '%', ' ']), "there is no {kind} {name:?}");
+        self.delete(&format!("/v1/{kind}s/{name}"), params)
+    }
+
     pub fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
         let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
         let request = request.header("Authorization", format!("Bearer {}", self.token));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use longhaul_codec::greeting::{Greeting, Welcome};
-use longhaul_console::{Files, own_key, say};
+use longhaul_console::{Files, LOOPBACK_HOSTS, own_key, say};
 use longhaul_core::{KeyspaceName, Timestamp};
 use longhaul_daemon::{ConfigArgs, split_addresses};
 use longhaul_tls::{Authority, Certificate, Identity, Purpose, SecretHash, Token, new_secret};
@@ -13,8 +13,6 @@ use longhaul_tls::{Authority, Certificate, Identity, Purpose, SecretHash, Token,
 use crate::uplink::credentials;
 use crate::uplink::link::Link;
 use crate::{Config, DEVICES_FILE, GatewayToml};
-
-const LOOPBACK_HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
 
 /// What is written after the uplink's key and before the config.
 const FILES: [&str; 8] = [

@@ -66,7 +66,7 @@ struct Buffer {
     booted_at: Timestamp,
     /// Set until the time is confirmed.
     guess: Option<Guess>,
-    /// The same, for the time that devices are told.
+    /// Devices are told this plus the uptime, once it is sure.
     told_booted_at: Option<Timestamp>,
     sessions: Sessions,
     health: Health,

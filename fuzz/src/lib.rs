@@ -1,8 +1,12 @@
 //! What the targets share.
 
+use std::sync::LazyLock;
+
 use longhaul_codec::{Readings, Series};
-use longhaul_core::{MAX_TEXT_BYTES, MetricName, TimeRange, Timestamp, Value};
-use longhaul_formats::{MAX_METRICS, MAX_READINGS, Message, PayloadError, WriteOptions};
+use longhaul_core::{DeviceId, MAX_TEXT_BYTES, MetricName, TimeRange, Timestamp, Value};
+use longhaul_formats::{MAX_METRICS, MAX_READINGS, Message, PayloadError, Routes, WriteOptions};
+
+pub static BUILT_IN: LazyLock<Routes> = LazyLock::new(Routes::default);
 
 /// A message's row, in a form that can be compared.
 #[derive(Debug, PartialEq, Eq)]
@@ -25,12 +29,16 @@ pub fn mutate(seeds: &[Vec<u8>], data: &mut [u8], size: usize, max_size: usize, 
 }
 
 /// Reads a message, and checks what holds for any: it can be stored, it is empty after an error, and it
-/// does not depend on what its buffers held before.
+/// does not depend on what its buffers held before. The routes then learn from it.
 pub fn read_message(
-    read: impl Fn(&mut Message) -> Result<(), PayloadError>,
+    routes: &Routes,
+    topic: &str,
+    payload: &[u8],
 ) -> Result<(Vec<Row>, Option<String>), PayloadError> {
-    let (mut fresh, mut used) = (Message::default(), Message::default());
-    used.read_json(br#"{"old": "text", "": 1}"#, WriteOptions::default()).expect("it is JSON");
+    let (mut fresh, mut used, options) = (Message::default(), Message::default(), WriteOptions::default());
+    let (found, other) = routes.find(topic).zip(BUILT_IN.find("sensors/old")).expect("each has a route");
+    other.read(br#"{"old": "text", "": 1}"#, None, options, &mut used).expect("it is JSON");
+    let read = |message: &mut Message| found.read(payload, Some("client"), options, message);
     let result = read(&mut fresh);
     let (rows, problem) = (rows_of(&fresh), fresh.problem());
     assert_eq!((&read(&mut used), &rows_of(&used), &used.problem()), (&result, &rows, &problem));
@@ -44,6 +52,8 @@ pub fn read_message(
             assert!(!matches!(value, Value::Float(float) if !float.is_finite()));
         }
     }
+    assert!(fresh.rows().iter().all(|row| DeviceId::check(fresh.device(row)).is_ok()));
+    found.learn(payload, &mut fresh);
     result.map(|()| (rows, problem))
 }
 

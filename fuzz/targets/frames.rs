@@ -11,7 +11,7 @@ use longhaul_core::frame::{
 };
 use longhaul_core::{Consistency, MetricName, Timestamp, Ttl};
 use longhaul_formats::WriteOptions;
-use longhaul_fuzz::{Row, mutate, read_message};
+use longhaul_fuzz::{BUILT_IN, Row, mutate, read_message};
 
 type Sample = (u64, Values);
 
@@ -37,7 +37,7 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, random: u32| {
 
 fuzz_target!(|body: &[u8]| {
     let mut frame = [body, &checksum(body).to_le_bytes()].concat();
-    let read = read_message(|message| message.read_frame(&frame, WriteOptions::default()));
+    let read = read_message(&BUILT_IN, "longhaul/frames/d", &frame);
     let parsed = parse(&frame);
     assert_eq!(
         read.ok().map(|(rows, _)| rows),

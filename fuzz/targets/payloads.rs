@@ -9,7 +9,7 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use longhaul_codec::Readings;
 use longhaul_core::{Stamp, Terms, TimeRange, Timestamp, Value};
 use longhaul_formats::{BodyError, PayloadError, Rfc3339, WriteOptions, parse_bound, read_body};
-use longhaul_fuzz::{check_readings, mutate, read_message};
+use longhaul_fuzz::{BUILT_IN, check_readings, mutate, read_message};
 use serde_json::{Value as Json, json};
 
 static SEEDS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
@@ -52,7 +52,7 @@ fuzz_target!(|data: &[u8]| {
 });
 
 fn object(payload: &[u8]) {
-    let read = read_message(|message| message.read_json(payload, WriteOptions::default()));
+    let read = read_message(&BUILT_IN, "sensors/d", payload);
     let times = read.iter().flat_map(|(rows, _)| rows).filter_map(|row| row.time);
     times.for_each(|time| assert!(TimeRange::DATED.contains(time)));
     let Ok(parsed) = serde_json::from_slice::<Json>(payload) else { return };
@@ -98,8 +98,7 @@ fn to_json(value: &Value<impl AsRef<str>>) -> Json {
 }
 
 fn bare(payload: &[u8]) {
-    let read =
-        |payload: &[u8]| read_message(|message| message.read_bare("m", payload, WriteOptions::default()));
+    let read = |payload: &[u8]| read_message(&BUILT_IN, "sensors/d/m", payload);
     let Ok((rows, problem)) = read(payload) else { return };
     let values: Vec<_> = rows.iter().flat_map(|row| row.values.clone()).collect();
     assert!(values.len() <= 1);

@@ -68,7 +68,7 @@ async fn authorize(State(gateway): Gateway, request: Request, next: Next) -> Res
 
 async fn status(gateway: Gateway) -> Json<Value> {
     let (Health { version, readings, spool, problems }, unreadable) = health_and_unreadable(&gateway).await;
-    let (lanes, link) = (gateway.spool.status(), gateway.uplink.state());
+    let (lanes, link, broker) = (gateway.spool.status(), gateway.uplink.state(), gateway.broker.status());
     let held = lanes.held().map(|(target, (readings, reason))| {
         json!({"keyspace": target.keyspace, "consistency": target.level, "readings": readings, "reason": reason})
     });
@@ -80,7 +80,9 @@ async fn status(gateway: Gateway) -> Json<Value> {
         "uplink_error": link.error,
         "certificate_ends": gateway.uplink.credentials.certificate().map(|own| Rfc3339(own.valid.last)),
         "time": gateway.intake.sure_time().map(Rfc3339),
-        "devices": gateway.intake.connected_devices(),
+        "devices": broker.connected,
+        "broker": broker,
+        "source": gateway.source.as_ref().map(|source| if source.error().is_none() { "connected" } else { "disconnected" }),
         "readings": readings,
         "held": held.collect::<Vec<_>>(),
         "messages": {"unreadable": unreadable, "dropped": gateway.intake.health().dropped_messages},
@@ -91,7 +93,7 @@ async fn status(gateway: Gateway) -> Json<Value> {
 
 async fn metrics(gateway: Gateway) -> Metrics {
     let ((health, unreadable), mut metrics) = (health_and_unreadable(&gateway).await, Metrics::default());
-    let (name, intake) = (&gateway.config.name, &gateway.intake);
+    let (name, intake, broker) = (&gateway.config.name, &gateway.intake, gateway.broker.status());
     metrics.add_health(name, &health);
     let certificate_ends = gateway
         .uplink
@@ -102,7 +104,20 @@ async fn metrics(gateway: Gateway) -> Metrics {
         ("gateway_connected", "Whether it has an uplink", Some(gateway.uplink.state().node.is_some().into())),
         ("gateway_time_known", "Whether it is sure of the time", Some(intake.sure_time().is_some().into())),
         ("gateway_certificate_end_timestamp_seconds", "When the uplink's certificate ends", certificate_ends),
-        ("gateway_devices", "Devices that are connected", Some(intake.connected_devices() as f64)),
+        ("gateway_devices", "Devices that are connected", Some(broker.connected as f64)),
+        ("gateway_subscriptions", "Subscriptions at its broker", Some(broker.subscriptions as f64)),
+        ("gateway_retained_messages", "Messages that its broker retains", Some(broker.retained as f64)),
+        ("gateway_broker_bytes", "Memory that queued and retained messages take", Some(broker.bytes as f64)),
+        (
+            "gateway_dropped_deliveries_total",
+            "Deliveries that found a subscriber's queue full",
+            Some(broker.dropped as f64),
+        ),
+        (
+            "gateway_source_connected",
+            "Whether it is subscribed at the other broker",
+            gateway.source.as_ref().map(|source| source.error().is_none().into()),
+        ),
         (
             "gateway_unreadable_messages_total",
             "Messages that had a problem",
@@ -131,9 +146,12 @@ async fn health_and_unreadable(gateway: &Gateway) -> (Health, Option<u64>) {
 
 async fn latest(gateway: Gateway, uri: Uri) -> Result<Response, Problem> {
     let mut params = Params::of(&uri);
-    let keyspace = gateway.config.keyspace.clone();
-    if params.optional::<KeyspaceName>("keyspace")?.is_some_and(|asked| asked != keyspace) {
-        return Err(Problem::bad_request(format!("this gateway has only the keyspace {keyspace:?}")));
+    let keyspace =
+        params.optional::<KeyspaceName>("keyspace")?.unwrap_or_else(|| gateway.config.keyspace.clone());
+    let own = gateway.intake.routes.keyspaces();
+    if !own.contains(&keyspace) {
+        let own = Vec::from_iter(own.iter().map(|own| format!("{own:?}"))).join(" and ");
+        return Err(Problem::bad_request(format!("this gateway has only the keyspace {own}")));
     }
     // A gateway answers from what it has seen, whatever the level.
     params.optional::<Consistency>("consistency")?;

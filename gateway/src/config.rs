@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use longhaul_core::KeyspaceName;
 use longhaul_daemon::{ConfigArgs, ConfigError, ListenerConfig, Size};
-use longhaul_formats::WriteOptions;
+use longhaul_formats::{RouteError, Routes, RoutesConfig};
 use longhaul_tls::{Own, SecretHash};
 use serde::Deserialize;
 
-use crate::{Board, RealBoard};
+use crate::source::{Source, SourceConfig};
+use crate::{Board, RealBoard, broker};
 
 /// Beside the config, unless that names another.
 pub const DEVICES_FILE: &str = "devices.toml";
@@ -27,7 +28,11 @@ pub struct Config {
     #[serde(default)]
     pub(crate) keyspace: KeyspaceName,
     #[serde(default)]
-    pub(crate) defaults: WriteOptions,
+    defaults: toml::Table,
+    #[serde(default)]
+    presets: Vec<String>,
+    #[serde(default)]
+    routes: Vec<toml::Table>,
     #[serde(default)]
     pub(crate) trust_clock: bool,
     #[serde(default)]
@@ -35,6 +40,9 @@ pub struct Config {
     pub(crate) http: ListenerConfig,
     mqtt: Option<ListenerConfig>,
     mqtts: Option<ListenerConfig>,
+    #[serde(default)]
+    pub(crate) broker: BrokerConfig,
+    source: Option<SourceConfig>,
     pub(crate) uplink: UplinkConfig,
     #[serde(default)]
     spool: SpoolConfig,
@@ -52,6 +60,16 @@ pub(crate) struct UplinkConfig {
     pub(crate) linger_ms: Option<u16>,
     #[serde(default)]
     pub(crate) max_bytes_per_second: Size,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct BrokerConfig {
+    pub(crate) password_file: Option<PathBuf>,
+    pub(crate) acl_file: Option<PathBuf>,
+    max_bytes: Size,
+    max_queued_bytes: Size,
+    max_in_flight: Option<NonZeroU16>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -115,7 +133,49 @@ impl Config {
         if config.devices_file.as_os_str().is_empty() {
             config.devices_file = args.config.with_file_name(DEVICES_FILE);
         }
+        // As in Mosquitto, passwords shut out those who have none, on loopback too.
+        for listener in [&mut config.mqtt, &mut config.mqtts].into_iter().flatten() {
+            listener.allow_anonymous =
+                listener.allow_anonymous.or(config.broker.password_file.as_ref().map(|_| false));
+        }
         Ok(config)
+    }
+
+    pub(crate) fn routes_config(&self) -> RoutesConfig {
+        let Self { name, keyspace, defaults, presets, routes, .. } = self;
+        RoutesConfig {
+            name: name.clone(),
+            keyspace: keyspace.clone(),
+            defaults: defaults.clone(),
+            presets: presets.clone(),
+            routes: routes.clone(),
+        }
+    }
+
+    pub(crate) fn routes(&self) -> Result<Routes, ConfigError> {
+        Routes::new(&self.routes_config())
+            .map_err(|RouteError { key, problem }| ConfigError::new(key, problem))
+    }
+
+    pub(crate) fn broker_limits(&self) -> Result<broker::Limits, ConfigError> {
+        let BrokerConfig { max_bytes, max_queued_bytes, max_in_flight, .. } = self.broker;
+        Ok(broker::Limits {
+            bytes: max_bytes.within("broker.max_bytes", 1 << 20..=2 << 30, 64 << 20)? as usize,
+            queue_bytes: max_queued_bytes.within("broker.max_queued_bytes", 1 << 10..=2 << 30, 16 << 20)?
+                as usize,
+            in_flight: max_in_flight.map_or(8192, Into::into),
+        })
+    }
+
+    pub(crate) fn source(&self) -> Result<Option<Source>, ConfigError> {
+        let Some(source) = &self.source else { return Ok(None) };
+        if self.device_listeners()?.iter().any(|(_, own)| own.listen.to_string() == source.address) {
+            return Err(ConfigError::new(
+                "source.address",
+                "the gateway itself listens there: move or remove that listener",
+            ));
+        }
+        Source::new(source, &self.name, self.mqtt_limits()?.max_packet_bytes).map(Some)
     }
 
     /// What the gateway's own commands call its API with: for now, and for a moment ago. Only whoever can read its key can work
@@ -149,8 +209,11 @@ impl Config {
 
     /// Each with its section's name.
     pub(crate) fn device_listeners(&self) -> Result<Vec<(&'static str, &ListenerConfig)>, ConfigError> {
-        if self.mqtt.is_none() && self.mqtts.is_none() {
-            return Err(ConfigError::new("mqtt.listen", "devices need a port: add `[mqtt]` or `[mqtts]`"));
+        if self.mqtt.is_none() && self.mqtts.is_none() && self.source.is_none() {
+            return Err(ConfigError::new(
+                "mqtt.listen",
+                "devices need a port: add `[mqtt]` or `[mqtts]`, or a `[source]`",
+            ));
         }
         if self.mqtts.as_ref().is_some_and(|mqtts| mqtts.cert.is_none()) {
             return Err(ConfigError::new("mqtts.cert", "this listener is always TLS: set `cert` and `key`"));

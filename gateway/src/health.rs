@@ -7,6 +7,7 @@ use longhaul_core::{MICROS_PER_SECOND, Timestamp};
 use longhaul_formats::Rfc3339;
 
 use crate::Shared;
+use crate::source::Source;
 
 /// These keep a report within the limit on its size.
 const PROBLEM_BYTES: usize = 600;
@@ -32,7 +33,18 @@ impl Shared {
         problems.extend(intake.is_full.then(|| {
             "the spool is full, so acks are withheld: mend the uplink, or raise `spool.max_bytes`".into()
         }));
-        problems.extend(self.clock_problem().into_iter().chain(self.intake.devices.problem()));
+        problems.extend(
+            self.clock_problem()
+                .into_iter()
+                .chain(self.access.problems())
+                .chain(self.broker.status().problems),
+        );
+        problems.extend(
+            self.source
+                .as_ref()
+                .and_then(Source::error)
+                .map(|error| format!("not subscribed at `source.address`: {error}")),
+        );
         problems.extend((status.kept_rejected > 0).then(|| {
             format!("rejected, and kept: {}. See `longhaul-gateway rejected list`", status.kept_rejected)
         }));

@@ -1,24 +1,29 @@
 //! The edge gateway: devices publish to it, it keeps their readings on disk, and it forwards them.
 //!
 //! ```text
-//! devices ─▶ intake ─▶ spool ─▶ uplink ─▶ a node
-//!                        └────▶ local state ─▶ HTTP
+//! another broker ─▶ source ─┐
+//! devices ─▶ client ────────┴▶ intake ─▶ spool ─▶ uplink ─▶ a node
+//!              └▶ broker ─▶ subscribers    └────▶ local state ─▶ HTTP
 //! ```
 //!
-//! Sockets are served by tokio. Each job that waits for the disk has a thread of its own: committing,
-//! forwarding and upkeep.
+//! Sockets are served by tokio. Each job that waits for the disk has a thread of its own: committing
+//! the spool, committing the broker's log, forwarding and upkeep.
 
+mod access;
 mod api;
 mod board;
+mod broker;
+mod client;
 mod commands;
 mod config;
-mod devices;
 mod forecast;
 mod health;
 mod intake;
 mod local;
+mod relay;
 #[cfg(feature = "simulated")]
 pub mod simulated;
+mod source;
 mod spool;
 mod upkeep;
 mod uplink;
@@ -27,19 +32,22 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context;
+use futures_util::future::OptionFuture;
 use longhaul_daemon::{Clients, ConfigArgs, DataDir, Listener, spawn_vital};
 use longhaul_log::{Disk, RealDisk};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use access::Access;
 pub use board::{Board, RealBoard};
+use broker::Broker;
 pub use commands::main;
 pub use config::{Config, DEVICES_FILE, GatewayToml};
-use devices::Devices;
 use forecast::Forecast;
 use intake::Intake;
 use local::Local;
+use source::Source;
 use spool::Spool;
 use uplink::Uplink;
 
@@ -56,6 +64,9 @@ struct Shared {
     config: Config,
     spool: Arc<Spool>,
     intake: Arc<Intake>,
+    access: Access,
+    broker: Broker,
+    source: Option<Source>,
     local: Mutex<Local>,
     uplink: Uplink,
     forecast: Mutex<Forecast>,
@@ -71,26 +82,38 @@ impl Gateway {
     /// Opens a gateway whose spool is on `disk`.
     pub fn open(disk: Arc<dyn Disk>, board: Arc<dyn Board>, config: Config) -> anyhow::Result<Self> {
         let (mqtt_limits, max_bytes) = (config.mqtt_limits()?, config.spool_bytes()?);
-        let (uplink, devices) = (Uplink::new(&config)?, Devices::open(&config.devices_file)?);
+        let (routes, broker_limits, mut source) =
+            (config.routes()?, config.broker_limits()?, config.source()?);
+        let (uplink, access) = (Uplink::new(&config)?, Access::open(&config)?);
         let data_dir = DataDir::lock(&config.data_dir)?;
         let http = config.http.bind("http", Clients::WithTokens, None)?;
         let mqtt = config
             .device_listeners()?
             .into_iter()
-            .map(|(name, section)| section.bind(name, devices.as_clients(), None));
+            .map(|(name, section)| section.bind(name, access.as_clients(), None));
         let mqtt = mqtt.collect::<Result<_, _>>()?;
 
         let spool = Arc::new(
-            Spool::open(disk, &config.data_dir.join("spool"), max_bytes).context("cannot open the spool")?,
+            Spool::open(disk.clone(), &config.data_dir.join("spool"), max_bytes)
+                .context("cannot open the spool")?,
         );
         let mut local = Local::new(config.data_dir.join("state"), spool.clone());
         let sessions = local.sessions().unwrap_or_else(|error| {
-            tracing::warn!("going on without stored MQTT sessions: {error}");
+            tracing::warn!("going on without the sessions that the spool knew: {error}");
             Vec::new()
         });
-        let intake = Arc::new(Intake::new(spool.clone(), board, devices, sessions, &config));
-        let forecast = Mutex::new(Forecast::new(&spool, Instant::now()));
-        let shared = Arc::new(Shared { config, spool, intake, local: Mutex::new(local), uplink, forecast });
+        source.iter_mut().for_each(|source| source.remember_filters(&*disk, &config.data_dir.join("source")));
+        let (dir, clock, roster) =
+            (config.data_dir.join("broker"), (board.clone(), config.trust_clock), access.roster());
+        let broker = Broker::open(disk, &dir, clock, broker_limits, |key| roster.rights_of(key))
+            .context("cannot open the broker's log")?;
+        // The spool may have been synced just before a power cut, and the broker's log not yet.
+        sessions.iter().for_each(|(key, _)| broker.revive(key, roster.rights_of(key)));
+        let intake = Arc::new(Intake::new(spool.clone(), board, routes, sessions, config.trust_clock));
+        let (forecast, local) = (Mutex::new(Forecast::new(&spool, Instant::now())), Mutex::new(local));
+        let shared =
+            Arc::new(Shared { config, spool, intake, access, broker, source, local, uplink, forecast });
+        shared.recall_births();
         Ok(Self { shared, http, mqtt, mqtt_limits, _data_dir: data_dir })
     }
 
@@ -105,19 +128,20 @@ impl Gateway {
         };
         let threads = [
             spawn("commit", |shared, _| shared.intake.commit_until_closed())?,
+            spawn("broker", |shared, _| shared.broker.commit_until_closed())?,
             spawn("uplink", |shared, stop| shared.uplink.run(shared, stop))?,
             spawn("upkeep", upkeep::run)?,
         ];
         let mut servers = JoinSet::new();
         servers.spawn(longhaul_http::serve(self.http, api::routes(shared.clone()), stop.clone()));
         for listener in self.mqtt {
-            servers.spawn(longhaul_mqtt::serve(
-                listener,
-                shared.intake.clone(),
-                self.mqtt_limits,
-                stop.clone(),
-            ));
+            servers.spawn(longhaul_mqtt::serve(listener, shared.clone(), self.mqtt_limits, stop.clone()));
         }
+        let (own, own_stop) = (shared.clone(), stop.clone());
+        servers.spawn(async move {
+            let subscribe = OptionFuture::from(own.source.as_ref().map(|source| source.run(&own, &own_stop)));
+            tokio::join!(own.tick_until(&own_stop), subscribe);
+        });
         tracing::info!(
             "{} is serving, with {} readings pending",
             shared.config.name,
@@ -126,6 +150,7 @@ impl Gateway {
         servers.join_all().await;
 
         shared.intake.close();
+        shared.broker.close();
         let finish = move || {
             threads.into_iter().for_each(|thread| drop(thread.join()));
             upkeep::finish(&shared);

@@ -2,7 +2,6 @@
 //! the spool.
 //! An idle gateway writes nothing.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
@@ -24,7 +23,7 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
     let Shared { spool, intake, local, .. } = gateway;
     let (mut last_tick, mut last_checkpoint, mut last_state_sync) =
         (Instant::now(), Instant::now(), Instant::now());
-    let (mut last_ledger, mut last_devices) = (spool.ledger(), Arc::default());
+    let (mut last_ledger, mut last_roster) = (spool.ledger(), None);
     let (mut quiet_ticks, mut moved_by_checkpoint) = (0u32, 0);
     let [mut state_trouble, mut spool_trouble, mut room_trouble]: [Trouble; 3] = Default::default();
     loop {
@@ -44,9 +43,10 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
             continue;
         }
         intake.check_clock();
-        let devices = intake.devices.list();
-        if !Arc::ptr_eq(&std::mem::replace(&mut last_devices, devices.clone()), &devices) {
-            intake.close_outdated_logins(&devices);
+        let roster = gateway.access.roster();
+        if !last_roster.as_ref().is_some_and(|last| roster.is(last)) {
+            gateway.broker.review(|key| roster.rights_of(key));
+            last_roster = Some(roster);
         }
         spool.prune_waiters();
         intake.wake_stalled();

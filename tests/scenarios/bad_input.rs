@@ -15,7 +15,7 @@ fn an_unreadable_payload_is_acknowledged_counted_and_listed_and_blocks_nothing()
         ("sensors/d", deep.as_bytes(), 0x99, "16 levels of nesting"),
         ("sensors/d", br#"{"n": 1, "_ttl": "soon"}"#, 0x99, "not a duration"),
         (&long_topic, b"{}", 0x90, "longer than 256 bytes"),
-        ("elsewhere", b"1", 0x90, "publish to sensors/DEVICE"),
+        ("sensors/d", b"1", 0x99, "goes to sensors/DEVICE/METRIC"),
     ];
     let (mut old, mut new) = (cluster.device(V311), cluster.device(V5));
     for (topic, payload, code, reason) in cases {

@@ -4,6 +4,7 @@
 
 mod backlog;
 mod bad_input;
+mod broker;
 mod clocks;
 mod commands;
 mod crowds;
@@ -19,6 +20,7 @@ mod operator;
 mod publishing;
 mod readings;
 mod ring;
+mod routes;
 mod security;
 
 use in_process::InProcess;

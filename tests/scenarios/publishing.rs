@@ -12,7 +12,6 @@ fn both_versions_publish_at_every_qos() {
         let id = device.start_publish(2, "sensors/a b", r#"[{"v": "two"}, {"v": true}]"#, &[]).unwrap();
         assert_eq!(device.expect_ack(0x50, id).unwrap(), 0);
         device.release(id);
-        assert!(device.subscribe("#") >= 0x80);
     }
     assert_eq!(cluster.gateway.drained()["forwarded"], 8);
     assert_eq!(

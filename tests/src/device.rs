@@ -171,11 +171,42 @@ impl Device {
         }
     }
 
-    /// Subscribes at QoS 0, and returns the SUBACK's code.
-    pub fn subscribe(&mut self, filter: &str) -> u8 {
+    /// Returns the SUBACK's code.
+    pub fn subscribe(&mut self, filter: &str, qos: u8) -> u8 {
         let properties = &[0][..usize::from(self.version == Version::V5)];
-        self.send(&packet(0x82, &[&[0, 1], properties, &string(filter), &[0]])).unwrap();
-        *self.receive().unwrap().1.last().unwrap()
+        self.send(&packet(0x82, &[&[0, 1], properties, &string(filter), &[qos]])).unwrap();
+        let (kind, body) = self.receive().unwrap();
+        assert_eq!(kind, 0x90);
+        *body.last().unwrap()
+    }
+
+    /// Publishes at QoS 1 with the retain flag, and returns the PUBACK's reason code.
+    pub fn retain(&mut self, topic: &str, payload: impl AsRef<[u8]>) -> u8 {
+        let mut packet = publish_packet(self.version, 1, 1, topic, payload.as_ref(), &[]);
+        packet[0] |= 1;
+        self.send(&packet).and_then(|()| self.expect_ack(0x40, 1)).unwrap()
+    }
+
+    /// The next message, as `TOPIC PAYLOAD`. It is acknowledged, and must be at QoS 0 or 1 with no properties.
+    pub fn delivery(&mut self) -> String {
+        let (kind, body) = self.receive().unwrap();
+        assert_eq!(kind & 0xf4, 0x30, "{}", String::from_utf8_lossy(&body));
+        let (topic, rest) = body[2..].split_at(u16::from_be_bytes([body[0], body[1]]).into());
+        let (id, rest) = rest.split_at(usize::from(kind & 2));
+        if !id.is_empty() {
+            self.send(&packet(0x40, &[id])).unwrap();
+        }
+        String::from_utf8_lossy(&[topic, b" ", &rest[usize::from(self.version == Version::V5)..]].concat())
+            .into()
+    }
+
+    /// An MQTT 3.1.1 connection that has a retained will.
+    pub fn with_will(address: &str, topic: &str, payload: &str) -> TcpStream {
+        let mut socket = TcpStream::connect(address).unwrap();
+        let connect =
+            packet(0x10, &[&string("MQTT"), &[4, 0x26, 0, 0], &string(""), &string(topic), &string(payload)]);
+        socket.write_all(&connect).and_then(|()| socket.read_exact(&mut [0; 4])).unwrap();
+        socket
     }
 }
 
@@ -191,8 +222,11 @@ pub fn publish_packet(
         .iter()
         .flat_map(|(name, value)| [vec![0x26], string(name), string(value)].concat())
         .collect();
-    let properties =
-        if version == Version::V5 { [varint(properties.len()), properties].concat() } else { Vec::new() };
+    let properties = if version == Version::V5 {
+        [varint(properties.len() as u64), properties].concat()
+    } else {
+        Vec::new()
+    };
     packet(
         0x30 | qos << 1,
         &[&string(topic), &id.to_be_bytes()[..if qos > 0 { 2 } else { 0 }], &properties, payload],
@@ -201,10 +235,10 @@ pub fn publish_packet(
 
 fn packet(first_byte: u8, parts: &[&[u8]]) -> Vec<u8> {
     let body = parts.concat();
-    [vec![first_byte], varint(body.len()), body].concat()
+    [vec![first_byte], varint(body.len() as u64), body].concat()
 }
 
-fn varint(value: usize) -> Vec<u8> {
+pub(crate) fn varint(value: u64) -> Vec<u8> {
     if value < 0x80 { vec![value as u8] } else { [vec![value as u8 | 0x80], varint(value >> 7)].concat() }
 }
 

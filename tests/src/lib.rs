@@ -7,6 +7,7 @@ mod cluster;
 mod device;
 mod load;
 mod process;
+pub mod protobuf;
 mod proxy;
 
 use std::time::{Duration, Instant};

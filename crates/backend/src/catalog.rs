@@ -148,8 +148,8 @@ impl Catalog {
                 self.tokens.insert(hash, grant);
             }
             Change::Gateway(name, change) => {
-                if let GatewayChange::Invite { keyspace: Some(keyspace), .. } = &change {
-                    self.keyspace(keyspace)?;
+                if let GatewayChange::Invite { keyspace: Some(granted), .. } = &change {
+                    granted.iter().try_for_each(|name| self.keyspace(name).map(drop))?;
                 }
                 self.gateways.apply(name, change)?;
             }

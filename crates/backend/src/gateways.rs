@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use longhaul_codec::greeting::Health;
-use longhaul_core::{KeyspaceName, Timestamp};
+use longhaul_core::{Keyspaces, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::require_plain_name;
@@ -21,7 +21,7 @@ pub struct Gateways(pub BTreeMap<String, Gateway>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gateway {
-    pub keyspace: KeyspaceName,
+    pub keyspace: Keyspaces,
     pub standing: Standing,
 }
 
@@ -47,7 +47,7 @@ pub enum Standing {
 pub enum GatewayChange {
     /// With no keyspace, it keeps the one that it had.
     Invite {
-        keyspace: Option<KeyspaceName>,
+        keyspace: Option<Keyspaces>,
         token: Hash,
         expires: Timestamp,
     },
@@ -57,7 +57,7 @@ pub enum GatewayChange {
         now: Timestamp,
     },
     Adopt {
-        keyspace: KeyspaceName,
+        keyspace: Keyspaces,
         key: Hash,
     },
     Revoke {
@@ -157,7 +157,7 @@ mod tests {
         let invite = |token| GatewayChange::Invite { keyspace: None, token: [token; 32], expires: at(10) };
         let enrol =
             |token, key, now| GatewayChange::Enrol { token: [token; 32], key: [key; 32], now: at(now) };
-        let adopt = |key| GatewayChange::Adopt { keyspace: KeyspaceName::default(), key: [key; 32] };
+        let adopt = |key| GatewayChange::Adopt { keyspace: Keyspaces::default(), key: [key; 32] };
         // Each change, whether it is made, and then which of the keys 1 and 2 get in.
         let steps = [
             (adopt(1), true, [true, true]),

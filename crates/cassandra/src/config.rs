@@ -78,11 +78,8 @@ impl Config {
                 // The driver logs in to every node that it hears of.
                 builder = builder.host_filter(Arc::new(LoopbackOnly));
             }
-            let password = std::fs::read_to_string(path).map_err(|error| {
-                refusal("password_file", format!("cannot read {}: {error}", path.display()))
-            })?;
             builder = builder
-                .user(username, password.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
+                .user(username, longhaul_daemon::read_password("backend.cassandra.password_file", path)?);
         }
         Ok(builder)
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use longhaul_console::{Method, Server, cell, items, say, table};
-use longhaul_core::{KeyspaceName, Ttl};
+use longhaul_core::{Keyspaces, Ttl};
 use serde_json::{Value, json};
 
 use crate::client;
@@ -34,9 +34,9 @@ enum Command {
     Add {
         /// Letters, digits, `-`, `_` and `.`
         name: String,
-        /// The one keyspace that it may write to [default: the one that it had, or `default`]
+        /// The keyspace that it may write to, or several with commas between [default: what it had, or `default`]
         #[arg(long)]
-        keyspace: Option<KeyspaceName>,
+        keyspace: Option<Keyspaces>,
         /// A node's MQTT port as the gateway reaches it; may be repeated, best first [default: the cluster file's]
         #[arg(long, value_name = "HOST:PORT")]
         node: Vec<String>,

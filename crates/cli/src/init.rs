@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use longhaul_console::{Files, LOOPBACK_HOSTS, say};
-use longhaul_core::KeyspaceName;
+use longhaul_core::{KeyspaceName, Keyspaces};
 use longhaul_gateway::{DEVICES_FILE, GatewayToml};
 use longhaul_tls::{Authority, Identity, Purpose, SecretHash, new_secret};
 
@@ -34,9 +34,9 @@ pub(crate) struct Args {
     /// The first of 100 ports
     #[arg(long, value_name = "PORT", default_value_t = DEFAULT_BASE_PORT, value_parser = clap::value_parser!(u16).range(BASE_PORTS))]
     pub(crate) base_port: u16,
-    /// The keyspace that the gateways' certificates grant
+    /// The keyspace that the gateways' certificates grant, or several with commas between
     #[arg(long, value_name = "NAME", default_value = "default")]
-    pub(crate) keyspace: KeyspaceName,
+    pub(crate) keyspace: Keyspaces,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -125,7 +125,7 @@ pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
             gateway_ca.issue(&Purpose::Listener { name: &name, hosts: &LOOPBACK_HOSTS })?,
         );
         let config = home.join("gateway.toml");
-        let (keyspace, uplink) = (&args.keyspace, uplink_of(index.into(), &args.dc, &nodes));
+        let (keyspace, uplink) = (args.keyspace.main(), uplink_of(index.into(), &args.dc, &nodes));
         let (listen, authorities) = ([&http, &mqtts].map(String::as_str), "../");
         let text = GatewayToml {
             name: &name,

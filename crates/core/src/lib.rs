@@ -42,6 +42,6 @@ pub use value::{MAX_TEXT_BYTES, Value};
 pub use {
     cell::{Cell, Text},
     deletion::{Deletion, Deletions},
-    name::{DeviceId, KeyspaceName, MetricName},
+    name::{DeviceId, KeyspaceName, Keyspaces, MetricName},
     query::{Devices, Held, LatestQuery, Metrics, Order, Page, RangeQuery, Reading},
 };

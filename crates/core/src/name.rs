@@ -1,6 +1,6 @@
 //! Names, checked once when they are made.
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec, vec::Vec};
 use core::{borrow::Borrow, fmt, marker::PhantomData, ops::Deref, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -103,6 +103,60 @@ name!(
 impl Default for KeyspaceName {
     fn default() -> Self {
         Self("default".into())
+    }
+}
+
+/// Those that a gateway may write to, its main one first. They are written with commas between.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Keyspaces(Vec<KeyspaceName>);
+
+impl Keyspaces {
+    pub const MOST: usize = 16;
+
+    pub fn main(&self) -> &KeyspaceName {
+        &self.0[0]
+    }
+}
+
+impl Default for Keyspaces {
+    fn default() -> Self {
+        Self(vec![KeyspaceName::default()])
+    }
+}
+
+impl Deref for Keyspaces {
+    type Target = [KeyspaceName];
+
+    fn deref(&self) -> &[KeyspaceName] {
+        &self.0
+    }
+}
+
+impl FromStr for Keyspaces {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let names: Vec<_> = text.split(',').map(|name| name.trim().parse()).collect::<Result<_, _>>()?;
+        if names.len() <= Self::MOST { Ok(Self(names)) } else { Err(NameError::Keyspaces(Self::MOST)) }
+    }
+}
+
+impl fmt::Display for Keyspaces {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.main())?;
+        self.0[1..].iter().try_for_each(|name| write!(f, ",{name}"))
+    }
+}
+
+impl Serialize for Keyspaces {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Keyspaces {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_str(Parsing(PhantomData))
     }
 }
 

@@ -12,6 +12,8 @@ pub enum NameError {
     Control(&'static str),
     #[error("a keyspace name is 1 to 48 lower-case letters, digits, `_` or `-`, and starts with a letter")]
     Keyspace,
+    #[error("a gateway may be granted up to {0} keyspaces")]
+    Keyspaces(usize),
 }
 
 /// The rule for devices and metrics. `kind` says which, for the error.

@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 /// Keys whose relative values count from the config file's directory.
-const PATH_KEYS: [&str; 7] = ["data_dir", "devices_file", "ca", "cert", "key", "client_ca", "password_file"];
+const PATH_KEYS: [&str; 8] =
+    ["data_dir", "devices_file", "ca", "cert", "key", "client_ca", "password_file", "acl_file"];
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ConfigArgs {
@@ -67,6 +68,13 @@ impl ConfigArgs {
         let overridden = self.set.iter().any(|setting| setting.starts_with(key));
         anyhow!("{}{}: {error}", self.config.display(), if overridden { ", as changed by --set" } else { "" })
     }
+}
+
+/// The password in the file that `key` names.
+pub fn read_password(key: &str, path: &Path) -> Result<String, ConfigError> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| ConfigError::new(key, format!("cannot read {}: {error}", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
 }
 
 fn anchor_paths(table: &mut Table, dir: &Path) {

@@ -9,7 +9,7 @@ mod reloading;
 mod size;
 
 pub use address::split_addresses;
-pub use config::{ConfigArgs, ConfigError};
+pub use config::{ConfigArgs, ConfigError, read_password};
 pub use data_dir::DataDir;
 pub use listener::{Clients, Listener, ListenerConfig, Peer, Stream};
 pub use longhaul_tls::wall_clock as now;

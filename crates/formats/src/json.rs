@@ -3,15 +3,16 @@
 use std::fmt::Write;
 
 use jiter::{Jiter, JiterError, Peek};
-use longhaul_core::{MAX_NAME_BYTES, Timestamp, Value};
+use longhaul_core::{MAX_NAME_BYTES, Value};
 
 use crate::WriteOptions;
-use crate::message::{MAX_DEPTH, Message, PayloadError};
-use crate::scalar::{self, Unstorable};
-use crate::time::{self, TimeError};
+use crate::message::{MAX_DEPTH, PayloadError};
+use crate::reader::Reader;
+use crate::routes::Sources;
+use crate::scalar::{self, Scalar, Unstorable};
+use crate::time::TimeError;
 
-/// If an object has several, the first of these is its time, and the others are metrics.
-const TIME_FIELDS: [&str; 3] = ["ts", "time", "timestamp"];
+const NOT_OBJECTS: &str = "expected a JSON object of metrics, or an array of them";
 
 impl From<JiterError> for PayloadError {
     #[cold]
@@ -20,145 +21,248 @@ impl From<JiterError> for PayloadError {
     }
 }
 
-pub(crate) fn read(message: &mut Message, payload: &[u8], options: WriteOptions) -> Result<(), PayloadError> {
-    if payload.is_empty() {
+pub(crate) fn read(reader: &mut Reader<'_>, payload: &[u8], path: &mut String) -> Result<(), PayloadError> {
+    mending_floats(reader, payload, |reader, payload| read_whole(reader, payload, path))
+}
+
+fn read_whole(reader: &mut Reader<'_>, payload: &[u8], path: &mut String) -> Result<(), PayloadError> {
+    if !reader.route.is_keyed && reader.route.picks.is_empty() {
+        reader.name_device(|_| None)?;
+    }
+    if scalar::is_absent(payload) {
         return Ok(());
     }
     let json = &mut Jiter::new(payload).with_allow_inf_nan();
-    match json.peek()? {
-        Peek::Object => read_row(message, json, options)?,
-        Peek::Array => {
-            let mut element = json.known_array()?;
-            while let Some(peek) = element {
-                if peek == Peek::Object {
-                    read_row(message, json, options)?;
-                } else if scalar::from_json(json, peek)? != Err(Unstorable::Absent) {
-                    message.note_problem(|_| PayloadError::NotObjects.to_string());
-                }
-                element = json.array_step()?;
-            }
+    if reader.route.is_keyed {
+        let mut key = json.next_object()?.map(str::to_owned);
+        while let Some(name) = &key {
+            let sources = Sources { key: name, ..reader.sources };
+            read_rows(&mut Reader { message: reader.message, sources, ..*reader }, json, path)?;
+            key = json.next_key()?.map(str::to_owned);
         }
-        peek if scalar::from_json(json, peek)? == Err(Unstorable::Absent) => {}
-        _ => return Err(PayloadError::NotObjects),
+    } else {
+        read_rows(reader, json, path)?;
     }
     Ok(json.finish()?)
 }
 
-/// A time field that no better one has displaced yet.
-struct TimeField {
-    rank: usize,
-    value: Result<Value<String>, Unstorable>,
-}
-
-fn read_row(
-    message: &mut Message,
-    json: &mut Jiter<'_>,
-    mut options: WriteOptions,
-) -> Result<(), PayloadError> {
-    let (start, mut time_field, mut is_sound) = (message.fields.len(), None::<TimeField>, true);
-    let mut key = json.known_object()?;
-    while let Some(name) = key {
-        message.path.clear();
-        push_name(&mut message.path, name);
-        let rank = TIME_FIELDS.iter().position(|field| *field == name);
-        let option = name.strip_prefix('_').and_then(WriteOptions::canonical);
-        let peek = json.peek()?;
-        match (rank, option) {
-            _ if peek == Peek::Null => json.known_null()?,
-            (Some(rank), _) if peek != Peek::Object => {
-                let value =
-                    scalar::from_json(json, peek)?.map(|value| value.map_text(|&text| text.to_owned()));
-                let mut other = time_field.replace(TimeField { rank, value });
-                if other.as_ref().is_some_and(|other| other.rank < rank) {
-                    std::mem::swap(&mut other, &mut time_field);
-                }
-                if let Some(TimeField { rank, value }) = other {
-                    TIME_FIELDS[rank].clone_into(&mut message.path);
-                    message.push_field(
-                        value.as_ref().map(|value| value.map_text(String::as_str)).map_err(|&e| e),
-                    )?;
-                }
-            }
-            (_, Some(option)) => {
-                let set = match scalar::from_json(json, peek)? {
-                    Ok(Value::Text(text)) => options.set(option, text),
-                    Ok(Value::Int(int)) => options.set(option, &int.to_string()),
-                    Ok(Value::Float(float)) => options.set(option, &float.to_string()),
-                    _ => Err(format!("{option} must be text or a number")),
-                };
-                if let Err(problem) = set {
-                    is_sound = false;
-                    message.note_problem(|_| format!("_{problem}"));
-                }
-            }
-            _ => read_value(message, json, peek, 1)?,
+fn read_rows(reader: &mut Reader<'_>, json: &mut Jiter<'_>, path: &mut String) -> Result<(), PayloadError> {
+    let mut read_one = |json: &mut Jiter<'_>, peek, is_whole: bool| {
+        if peek == Peek::Object {
+            return read_row(reader, json, path);
         }
-        key = json.next_key()?;
+        if scalar::from_json(json, peek)? != Err(Unstorable::Absent) {
+            let misfit = reader.misfit(NOT_OBJECTS);
+            if is_whole && !reader.route.is_keyed {
+                return Err(misfit);
+            }
+            reader.message.note_problem(misfit);
+        }
+        Ok(())
+    };
+    let peek = json.peek()?;
+    if peek != Peek::Array {
+        return read_one(json, peek, true);
     }
-    match time_field.map_or(Ok(None), |field| field.time(message)) {
-        Ok(time) if is_sound => message.end_row(start, time, options),
-        // Stored at another time or level than the device asked for, they would be wrong.
-        _ => message.fields.truncate(start),
+    let mut element = json.known_array()?;
+    while let Some(peek) = element {
+        read_one(json, peek, false)?;
+        element = json.array_step()?;
     }
     Ok(())
 }
 
-impl TimeField {
-    fn time(&self, message: &mut Message) -> Result<Option<Timestamp>, ()> {
-        let value = self.value.as_ref().map_err(|_| TimeError::Unreadable);
-        let name = TIME_FIELDS[self.rank];
-        match value.and_then(|value| time::from_value(value.map_text(String::as_str))) {
-            Ok(time) => Ok(Some(time)),
-            Err(error @ TimeError::NoZone) => {
-                message.note_problem(|_| format!("{name}: {error}. The time of arrival was used"));
-                Ok(None)
-            }
-            Err(error) => {
-                message.note_problem(|_| format!("{name}: {error}"));
-                Err(())
-            }
+fn read_row(reader: &mut Reader<'_>, json: &mut Jiter<'_>, path: &mut String) -> Result<(), PayloadError> {
+    let (route, mut stem) = (reader.route, String::new());
+    if route.looks_ahead() && !name_row(reader, &mut json.clone(), path, &mut stem)? {
+        return Ok(json.known_skip(Peek::Object)?);
+    }
+    let (mut options, mut is_sound, mut has_root) = (reader.options, true, route.roots.is_empty());
+    // The best time field so far, by its place in the route's list.
+    let mut time_field = None::<(usize, Result<Value<String>, Unstorable>)>;
+    let rank_of = |path: &str| route.time.iter().position(|field| field == path);
+    let option_of = |path: &str| path.strip_prefix('_').and_then(WriteOptions::canonical);
+    let enters = |path: &str, peek| {
+        option_of(path).is_none() && (peek == Peek::Object || rank_of(path).is_none()) && route.leads_on(path)
+    };
+    let stem_len = stem.len();
+    let mut push = |reader: &mut Reader<'_>, path: &str, value: Scalar<'_>| {
+        if route.is_plain {
+            return reader.message.push_field(path, value);
         }
+        let Some(mut name) = route.under_root(path) else { return Ok(()) };
+        has_root = true;
+        if stem_len > 0 {
+            stem.truncate(stem_len);
+            stem.extend([if name.is_empty() { "" } else { "." }, name]);
+            name = &stem;
+        }
+        if !route.fields.wants(name) || route.picks.iter().any(|pick| pick == path) {
+            return Ok(());
+        }
+        reader.message.push_field(name, route.refine(name, value))
+    };
+    path.clear();
+    walk(json, Peek::Object, path, 0, &enters, &mut |path, value| {
+        if let Some(rank) = rank_of(path) {
+            if route.refine("", value) == Err(Unstorable::Absent) {
+                return Ok(());
+            }
+            let mut other =
+                time_field.replace((rank, value.map(|value| value.map_text(|&text| text.into()))));
+            if other.as_ref().is_some_and(|(other, _)| *other < rank) {
+                std::mem::swap(&mut other, &mut time_field);
+            }
+            let Some((rank, value)) = &other else { return Ok(()) };
+            push(reader, &route.time[*rank], borrowed(value))
+        } else if let Some(option) = option_of(path) {
+            if let Err(problem) = set_option(&mut options, option, value) {
+                is_sound = false;
+                reader.message.note_problem(format_args!("_{problem}"));
+            }
+            Ok(())
+        } else {
+            push(reader, path, value)
+        }
+    })?;
+    if !has_root && !route.roots.iter().any(String::is_empty) {
+        reader.message.note_problem(reader.misfit(format_args!("there is no {}", route.roots[0])));
+    }
+    let time = time_field.map_or(Ok(None), |(rank, value)| {
+        let name = &route.time[rank];
+        let time =
+            borrowed(&value).map_err(|_| TimeError::Unreadable).and_then(|time| reader.time(name, time));
+        time.map_err(|error| reader.message.note_problem(format_args!("{name}: {error}")))
+    });
+    match time {
+        Ok(time) if is_sound => reader.message.end_row(time, options),
+        // Stored at another time or level than the device asked for, they would be wrong.
+        _ => reader.message.drop_row(),
+    }
+    Ok(())
+}
+
+/// Reads ahead for the fields that the route goes by, and names the row's device and the stem of its metrics.
+/// `false` if the row is to be skipped.
+fn name_row(
+    reader: &mut Reader<'_>,
+    json: &mut Jiter<'_>,
+    path: &mut String,
+    stem: &mut String,
+) -> Result<bool, PayloadError> {
+    let picks = &reader.route.picks;
+    let mut picked = vec![None::<String>; picks.len()];
+    if !picks.is_empty() {
+        path.clear();
+        let enters = |path: &str, _| picks.iter().any(|pick| pick.starts_with(path));
+        walk(json, Peek::Object, path, 0, &enters, &mut |path, value| {
+            if let Some(place) = picks.iter().position(|pick| pick == path) {
+                picked[place] = value.ok().map(|value| match value {
+                    Value::Text(text) => text.trim().into(),
+                    Value::Int(int) => int.to_string(),
+                    Value::Float(float) => float.to_string(),
+                    Value::Bool(bool) => bool.to_string(),
+                });
+            }
+            Ok(())
+        })?;
+    }
+    let field = |name: &str| picked[picks.iter().position(|pick| pick == name)?].as_deref();
+    let is_met =
+        |(name, allowed): (&String, &Vec<String>)| allowed.iter().any(|one| Some(&**one) == field(name));
+    if !reader.route.when.iter().all(is_met) {
+        reader.message.remark = Some("the route's `when` is not met");
+        return Ok(false);
+    }
+    Ok(reader.name_part(field)?.is_some()
+        && reader.name_metric(field, stem).map_err(|error| reader.message.note_problem(error)).is_ok())
+}
+
+fn set_option(options: &mut WriteOptions, option: &str, value: Scalar<'_>) -> Result<(), String> {
+    match value {
+        Err(Unstorable::Absent) => Ok(()),
+        Ok(Value::Text(text)) => options.set(option, text),
+        Ok(Value::Int(int)) => options.set(option, &int.to_string()),
+        Ok(Value::Float(float)) => options.set(option, &float.to_string()),
+        _ => Err(format!("{option} must be text or a number")),
     }
 }
 
-/// Reads the value of the name in `message.path`. Keys and indexes inside it join that name with a dot.
-fn read_value(
-    message: &mut Message,
+fn borrowed(value: &Result<Value<String>, Unstorable>) -> Scalar<'_> {
+    value.as_ref().map(|value| value.map_text(String::as_str)).map_err(|&error| error)
+}
+
+/// Gives `leaf` each value in an object or array, under the keys and indexes that lead to it, joined with dots.
+/// What it does not enter counts as one value.
+fn walk(
     json: &mut Jiter<'_>,
-    peek: Peek,
+    kind: Peek,
+    path: &mut String,
     depth: usize,
+    enters: &impl Fn(&str, Peek) -> bool,
+    leaf: &mut impl FnMut(&str, Scalar<'_>) -> Result<(), PayloadError>,
 ) -> Result<(), PayloadError> {
-    if peek != Peek::Object && peek != Peek::Array {
-        return message.push_field(scalar::from_json(json, peek)?);
-    }
     if depth == MAX_DEPTH {
         return Err(PayloadError::OverLimit(MAX_DEPTH, "levels of nesting"));
     }
-    message.path.push('.');
-    let prefix_len = message.path.len();
-    if peek == Peek::Object {
-        let mut key = json.known_object()?;
-        while let Some(name) = key {
-            message.path.truncate(prefix_len);
-            push_name(&mut message.path, name);
-            let peek = json.peek()?;
-            read_value(message, json, peek, depth + 1)?;
-            key = json.next_key()?;
-        }
-    } else {
-        let (mut element, mut index) = (json.known_array()?, 0);
-        while let Some(peek) = element {
-            message.path.truncate(prefix_len);
-            let _ = write!(message.path, "{index}");
-            read_value(message, json, peek, depth + 1)?;
-            (element, index) = (json.array_step()?, index + 1);
+    if depth > 0 {
+        path.push('.');
+    }
+    let stem_len = path.len();
+    for index in 0usize.. {
+        path.truncate(stem_len);
+        let peek = if kind == Peek::Object {
+            let Some(key) = (if index == 0 { json.known_object() } else { json.next_key() })? else { break };
+            // No more of a key is taken than is needed to find it too long.
+            path.push_str(&key[..key.ceil_char_boundary(MAX_NAME_BYTES + 1)]);
+            json.peek()?
+        } else {
+            let Some(peek) = (if index == 0 { json.known_array() } else { json.array_step() })? else {
+                break;
+            };
+            let _ = write!(path, "{index}");
+            peek
+        };
+        if (peek == Peek::Object || peek == Peek::Array) && enters(path, peek) {
+            walk(json, peek, path, depth + 1, enters, leaf)?;
+        } else {
+            leaf(path, scalar::from_json(json, peek)?)?;
         }
     }
     Ok(())
 }
 
-/// Takes no more of a key than is needed to find it too long.
+/// Firmware that prints its JSON writes `nan` and `inf`, and such a field must not cost the others.
 #[inline]
-fn push_name(path: &mut String, name: &str) {
-    path.push_str(&name[..name.ceil_char_boundary(MAX_NAME_BYTES + 1)]);
+pub(crate) fn mending_floats(
+    reader: &mut Reader<'_>,
+    payload: &[u8],
+    mut read: impl FnMut(&mut Reader<'_>, &[u8]) -> Result<(), PayloadError>,
+) -> Result<(), PayloadError> {
+    let error = match read(reader, payload) {
+        Err(error @ PayloadError::Json(_)) => error,
+        other => return other,
+    };
+    let (mut mended, mut rest, mut is_quoted) = (Vec::new(), payload, false);
+    while let Some(&first) = rest.first() {
+        let is_word = |byte: &&u8| !is_quoted && (byte.is_ascii_alphabetic() || **byte == b'-');
+        let len =
+            if is_quoted && first == b'\\' { 2 } else { rest.iter().take_while(is_word).count().max(1) };
+        let word;
+        (word, rest) = rest.split_at(len.min(rest.len()));
+        is_quoted ^= first == b'"';
+        let is = |name: &[u8]| word.strip_prefix(b"-").unwrap_or(word).eq_ignore_ascii_case(name);
+        mended.extend(if is(b"nan") {
+            b"null"
+        } else if is(b"inf") {
+            &b"Infinity"[..]
+        } else {
+            word
+        });
+    }
+    if mended == payload {
+        return Err(error);
+    }
+    reader.message.drop_readings();
+    read(reader, &mended)
 }

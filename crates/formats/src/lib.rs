@@ -1,16 +1,24 @@
 //! Turning what devices and clients send into readings.
 
+mod bare;
 mod body;
 mod frame;
+mod influx;
 mod json;
 mod message;
 mod options;
+mod reader;
+mod routes;
 mod scalar;
+mod senml;
+mod sparkplug;
 mod time;
 
 pub use body::{BodyError, read_body};
 pub use message::{MAX_DEPTH, MAX_METRICS, MAX_READINGS, Message, PayloadError, Row};
 pub use options::{Ack, WriteOptions};
+pub use routes::{Found, Notice, Route, RouteError, Routes, RoutesConfig, preset_names};
+pub use sparkplug::BIRTHS_TOPIC;
 pub use time::{Rfc3339, TimeError, parse_bound};
 
 /// The start of a user's text, quoted and escaped, for an error message.

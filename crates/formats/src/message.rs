@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use jiter::{Jiter, Peek};
 use longhaul_core::frame::FrameError;
-use longhaul_core::{MetricName, Timestamp, Value};
+use longhaul_core::{DeviceId, MetricName, NameError, Timestamp, Value};
 
-use crate::scalar::{self, Scalar, Unstorable};
-use crate::{WriteOptions, excerpt, trim};
+use crate::scalar::{Scalar, Unstorable};
+use crate::sparkplug::Lesson;
+use crate::{WriteOptions, excerpt};
 
 /// How deep objects and arrays may nest inside one object of metrics, that one included.
 pub const MAX_DEPTH: usize = 16;
@@ -24,12 +24,11 @@ const MAX_TEXT_BYTES: usize = 8 << 20;
 pub enum PayloadError {
     #[error("the payload is not valid JSON: {0}")]
     Json(String),
-    #[error(
-        "expected a JSON object of metrics, or an array of them; a bare value goes to sensors/DEVICE/METRIC"
-    )]
-    NotObjects,
-    #[error("expected one bare value; a JSON object of metrics goes to sensors/DEVICE")]
-    NotBare,
+    /// It is not what its route expects.
+    #[error("{0}")]
+    Shape(String),
+    #[error(transparent)]
+    Device(#[from] NameError),
     #[error("the payload is not UTF-8")]
     NotUtf8,
     #[error("the payload is over the limit of {0} {1}")]
@@ -44,19 +43,28 @@ pub struct Message {
     pub(crate) text: String,
     pub(crate) fields: Vec<Field>,
     pub(crate) rows: Vec<Row>,
-    /// The name of the field that is being read.
+    /// Each device that the message speaks for. Rows are of the last so far.
+    devices: Vec<Range<usize>>,
+    /// The route's share of each device's name.
+    pub(crate) prefix_len: usize,
+    /// Room for the name of the field that is being read.
     pub(crate) path: String,
+    pub(crate) lesson: Option<Box<Lesson>>,
+    pub(crate) remark: Option<&'static str>,
     first_problem: Option<String>,
     problems: usize,
 }
 
-/// Readings that share a time.
+/// Readings that share a device and a time.
 #[derive(Clone, Debug)]
 pub struct Row {
     /// `None` for the time of arrival.
     pub time: Option<Timestamp>,
+    /// What to add to the time of arrival.
+    pub offset_micros: i64,
     pub options: WriteOptions,
-    pub(crate) fields: Range<usize>,
+    device: Range<usize>,
+    fields: Range<usize>,
 }
 
 pub(crate) struct Field {
@@ -65,46 +73,6 @@ pub(crate) struct Field {
 }
 
 impl Message {
-    /// Reads a JSON object of metrics, or an array of them. After an error the message is empty.
-    pub fn read_json(&mut self, payload: &[u8], options: WriteOptions) -> Result<(), PayloadError> {
-        self.clear();
-        crate::json::read(self, trim(payload), options).inspect_err(|_| self.clear())
-    }
-
-    /// Reads a frame from firmware. After an error the message is empty.
-    pub fn read_frame(&mut self, payload: &[u8], options: WriteOptions) -> Result<(), PayloadError> {
-        self.clear();
-        crate::frame::read(self, payload, options).inspect_err(|_| self.clear())
-    }
-
-    /// Reads one value of `metric`. After an error the message is empty.
-    pub fn read_bare(
-        &mut self,
-        metric: &str,
-        payload: &[u8],
-        options: WriteOptions,
-    ) -> Result<(), PayloadError> {
-        self.clear();
-        self.path.push_str(metric);
-        let bare = str::from_utf8(trim(payload)).map_err(|_| PayloadError::NotUtf8)?;
-        let is_whole_json = || {
-            let mut json = Jiter::new(bare.as_bytes());
-            json.next_skip().and_then(|()| json.finish()).is_ok()
-        };
-        let mut json = Jiter::new(bare.as_bytes());
-        let value = match json.peek() {
-            Ok(Peek::Object) => return Err(PayloadError::NotBare),
-            Ok(Peek::Array) if is_whole_json() => return Err(PayloadError::NotBare),
-            Ok(Peek::String) if is_whole_json() => {
-                scalar::from_json(&mut json, Peek::String).map_err(|_| PayloadError::NotUtf8)?
-            }
-            _ => scalar::from_bare(bare),
-        };
-        self.push_field(value)?;
-        self.end_row(0, None, options);
-        Ok(())
-    }
-
     /// Empties the message, and lets go of the buffers of an unusually large one.
     pub fn clear(&mut self) {
         if self.text.capacity() > 64 << 10 || self.fields.capacity() > 4096 {
@@ -113,12 +81,30 @@ impl Message {
         self.text.clear();
         self.fields.clear();
         self.rows.clear();
-        self.path.clear();
-        (self.first_problem, self.problems) = (None, 0);
+        self.devices.clear();
+        (self.lesson, self.remark, self.first_problem, self.problems) = (None, None, None, 0);
+    }
+
+    /// It still knows whom it speaks for.
+    pub fn drop_readings(&mut self) {
+        self.rows.clear();
+        self.fields.clear();
+        (self.lesson, self.first_problem, self.problems) = (None, None, 0);
     }
 
     pub fn rows(&self) -> &[Row] {
         &self.rows
+    }
+
+    /// The name is valid.
+    #[inline]
+    pub fn device(&self, row: &Row) -> &str {
+        &self.text[row.device.clone()]
+    }
+
+    /// The devices that it speaks for, with readings or without, less the route's prefix. One may come twice.
+    pub fn speakers(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.devices.iter().map(|span| &self.text[span.start + self.prefix_len..span.end])
     }
 
     /// Each metric of a row with its value. The names are valid.
@@ -149,47 +135,100 @@ impl Message {
         })
     }
 
-    pub(crate) fn note_problem(&mut self, problem: impl FnOnce(&str) -> String) {
+    /// Why a sound message gave no readings, where that is not plain to see.
+    pub fn remark(&self) -> Option<&'static str> {
+        self.remark
+    }
+
+    #[cold]
+    pub(crate) fn note_problem(&mut self, problem: impl Display) {
         self.problems += 1;
-        self.first_problem.get_or_insert_with(|| problem(&self.path));
+        self.first_problem.get_or_insert_with(|| problem.to_string());
     }
 
-    pub(crate) fn note_bad_field(&mut self, error: impl Display) {
-        self.note_problem(|name| format!("{}: {error}", excerpt(name)));
+    #[cold]
+    pub(crate) fn note_bad_field(&mut self, name: &str, error: impl Display) {
+        self.problems += 1;
+        self.first_problem.get_or_insert_with(|| format!("{}: {error}", excerpt(name)));
     }
 
-    /// Adds a value under the name in `path`.
+    /// Makes the text from `start` on the device of the rows to come.
     #[inline]
-    pub(crate) fn push_field(&mut self, value: Scalar<'_>) -> Result<(), PayloadError> {
-        match (value, MetricName::check(&self.path)) {
+    pub(crate) fn end_device(&mut self, start: usize) -> Result<(), NameError> {
+        let name = &self.text[start..];
+        let checked = DeviceId::check(if name.len() == self.prefix_len { "" } else { name });
+        if checked.is_ok() && self.devices.last().is_none_or(|last| self.text[last.clone()] != *name) {
+            self.devices.push(start..self.text.len());
+        } else {
+            self.text.truncate(start);
+        }
+        checked
+    }
+
+    #[inline]
+    pub(crate) fn push_field(&mut self, name: &str, value: Scalar<'_>) -> Result<(), PayloadError> {
+        match (value, MetricName::check(name)) {
             (Err(Unstorable::Absent), _) => {}
-            (Err(error), _) => self.note_bad_field(error),
-            (_, Err(error)) => self.note_bad_field(error),
+            (Err(error), _) => self.note_bad_field(name, error),
+            (_, Err(error)) => self.note_bad_field(name, error),
             (Ok(value), Ok(())) => {
                 let mut store = |text: &str| {
                     self.text.push_str(text);
                     self.text.len() - text.len()..self.text.len()
                 };
-                let field = Field { name: store(&self.path), value: value.map_text(|text| store(text)) };
+                let field = Field { name: store(name), value: value.map_text(|text| store(text)) };
                 self.fields.push(field);
             }
         }
-        let in_row = self.fields.len() - self.rows.last().map_or(0, |row| row.fields.end);
-        if in_row > MAX_METRICS {
+        if self.fields.len() - self.row_start() > MAX_METRICS {
             Err(PayloadError::OverLimit(MAX_METRICS, "metrics in an object"))
         } else if self.fields.len() > MAX_READINGS {
             Err(PayloadError::OverLimit(MAX_READINGS, "readings in a message"))
-        } else if self.text.len() > MAX_TEXT_BYTES {
-            Err(PayloadError::OverLimit(MAX_TEXT_BYTES, "bytes of names and text in a message"))
         } else {
-            Ok(())
+            self.check_text_len()
         }
     }
 
-    /// Makes a row of the fields from `start` on, if there are any.
-    pub(crate) fn end_row(&mut self, start: usize, time: Option<Timestamp>, options: WriteOptions) {
-        if self.fields.len() > start {
-            self.rows.push(Row { time, options, fields: start..self.fields.len() });
+    #[inline]
+    pub(crate) fn check_text_len(&self) -> Result<(), PayloadError> {
+        match self.text.len() {
+            ..=MAX_TEXT_BYTES => Ok(()),
+            _ => Err(PayloadError::OverLimit(MAX_TEXT_BYTES, "bytes of names and text in a message")),
         }
+    }
+
+    /// Makes a row of the fields since the last, if there are any.
+    #[inline]
+    pub(crate) fn end_row(&mut self, time: Option<Timestamp>, options: WriteOptions) {
+        let fields = self.row_start()..self.fields.len();
+        if !fields.is_empty() {
+            let device = self.devices.last().expect("a device is named before its fields").clone();
+            self.rows.push(Row { time, offset_micros: 0, options, device, fields });
+        }
+    }
+
+    /// The same, for formats that date each value: neighbours of one device and time share a row.
+    pub(crate) fn end_value(&mut self, time: Option<Timestamp>, offset_micros: i64, options: WriteOptions) {
+        let (count, end, device) = (self.rows.len(), self.fields.len(), self.devices.last());
+        match self.rows.last_mut() {
+            Some(last)
+                if (last.time, last.offset_micros, Some(&last.device)) == (time, offset_micros, device)
+                    && end - last.fields.start <= MAX_METRICS =>
+            {
+                last.fields.end = end
+            }
+            _ => self.end_row(time, options),
+        }
+        self.rows[count..].iter_mut().for_each(|row| row.offset_micros = offset_micros);
+    }
+
+    /// Takes back the fields since the last row.
+    pub(crate) fn drop_row(&mut self) {
+        self.fields.truncate(self.row_start());
+    }
+
+    #[inline]
+    fn row_start(&self) -> usize {
+        self.rows.last().map_or(0, |row| row.fields.end)
     }
 }

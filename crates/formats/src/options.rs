@@ -16,8 +16,7 @@ pub enum Ack {
     Cluster,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct WriteOptions {
     pub consistency: Consistency,
     /// `None` takes the keyspace's.

@@ -15,6 +15,8 @@ pub(crate) enum Unstorable {
     Text,
     #[error("expected a number, a boolean or text")]
     Nested,
+    #[error("expected a number")]
+    NoNumber,
 }
 
 pub(crate) type Scalar<'a> = Result<Value<&'a str>, Unstorable>;
@@ -26,11 +28,16 @@ pub(crate) fn number<T>(text: &str) -> Option<Result<Value<T>, Unstorable>> {
     if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return Some(text.parse().map(Value::Int).map_err(|_| Unstorable::Number));
     }
-    Some(match text.parse::<f64>().ok()? {
-        float if float.is_finite() => Ok(Value::Float(float)),
-        float if float.is_nan() => Err(Unstorable::Absent),
+    text.parse().ok().map(float)
+}
+
+#[inline]
+pub(crate) fn float<T>(float: f64) -> Result<Value<T>, Unstorable> {
+    match float {
+        _ if float.is_finite() => Ok(Value::Float(float)),
+        _ if float.is_nan() => Err(Unstorable::Absent),
         _ => Err(Unstorable::Number),
-    })
+    }
 }
 
 #[inline]
@@ -58,6 +65,25 @@ pub(crate) fn from_bare(bare: &str) -> Scalar<'_> {
     }
 }
 
-fn text(text: &str) -> Scalar<'_> {
+/// Whether a whole payload says only that there is no value.
+#[inline]
+pub(crate) fn is_absent(payload: &[u8]) -> bool {
+    payload.len() <= 4 && str::from_utf8(payload).is_ok_and(|bare| from_bare(bare) == Err(Unstorable::Absent))
+}
+
+/// Text as devices write values that are none. Digits with a leading zero or an exponent are rather an id.
+pub(crate) fn from_quoted(quoted: &str) -> Scalar<'_> {
+    let trimmed = quoted.trim();
+    let digits = trimmed.strip_prefix(['-', '+']).unwrap_or(trimmed).as_bytes();
+    let is_plain = !matches!(digits, [b'0', b'0'..=b'9', ..])
+        && digits.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+    match from_bare(trimmed) {
+        Ok(number @ (Value::Int(_) | Value::Float(_))) if is_plain => Ok(number),
+        word @ (Ok(Value::Bool(_)) | Err(Unstorable::Absent)) => word,
+        _ => text(quoted),
+    }
+}
+
+pub(crate) fn text(text: &str) -> Scalar<'_> {
     if text.len() <= MAX_TEXT_BYTES { Ok(Value::Text(text)) } else { Err(Unstorable::Text) }
 }

@@ -64,7 +64,13 @@ pub(crate) fn from_value(value: Value<&str>) -> Result<Timestamp, TimeError> {
     }
 }
 
-fn in_range(micros: i64) -> Result<Timestamp, TimeError> {
+/// `None` for an hour that the zone skips or has twice.
+pub(crate) fn in_zone(text: &str, zone: &jiff::tz::TimeZone) -> Option<Timestamp> {
+    let time = zone.to_ambiguous_timestamp(text.trim().parse().ok()?).unambiguous().ok()?;
+    in_range(time.as_microsecond()).ok()
+}
+
+pub(crate) fn in_range(micros: i64) -> Result<Timestamp, TimeError> {
     Some(Timestamp::from_micros(micros))
         .filter(|&time| TimeRange::DATED.contains(time))
         .ok_or(TimeError::OutOfRange)

@@ -1,12 +1,15 @@
 //! One client's connection, from CONNECT to close.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::num::NonZeroU16;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use bytestring::ByteString;
 use futures_util::FutureExt;
 use longhaul_daemon::{Peer, Stream};
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
@@ -15,18 +18,20 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::protocol::{Ack, Connect, Goodbye, Incoming, Protocol};
-use crate::wire::Wire;
+use crate::protocol::{Ack, Connect, Goodbye, Incoming, MAX_TOPIC_ALIASES, Protocol, Refusal};
+use crate::wire::{Transfer, Wire};
 use crate::{
-    Hello, Limits, MAX_CLIENT_ID_BYTES, Publish, QoS, Reason, Reply, Service, Session, Stall, Welcome,
+    Control, Hello, Limits, MAX_CLIENT_ID_BYTES, Outgoing, Outlet, Publish, QoS, Reason, Reply, Service,
+    Session, Stall, Welcome, plain_publish, topic,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an ending connection waits for the acks that it still owes.
 const GRACE: Duration = Duration::from_secs(2);
 /// While its session stalls, a connection reads on this far, so that pings are still answered.
 const PARKED_BYTES: usize = 64 << 10;
+/// Deliveries are sent in writes of about this size.
+const DELIVERY_BYTES: usize = 32 << 10;
 
 pub(crate) async fn run<S: Service>(
     stream: Stream,
@@ -49,7 +54,9 @@ pub(crate) async fn run<S: Service>(
             state.protocol.disconnect(goodbye, &mut wire.output);
         }
     }
-    let _ = timeout(GRACE, async { wire.flush().await && wire.stream.shutdown().await.is_ok() }).await;
+    let finish =
+        async { poll_fn(|context| wire.poll_flush(context)).await && wire.stream.shutdown().await.is_ok() };
+    let _ = timeout(GRACE, finish).await;
 }
 
 /// Reads the CONNECT and answers it. Returns the client's id too, and how long it may stay silent.
@@ -60,35 +67,52 @@ async fn greet<S: Service>(
     limits: Limits,
     close: &CancellationToken,
 ) -> Option<(Box<State<S::Session>>, String, Option<Duration>)> {
-    let refuse = |reason: &str| tracing::warn!("refused {}: {reason}", peer.address);
-    let connect = timeout(CONNECT_TIMEOUT, wire.read_connect(limits)).await.ok()?;
-    let (mut protocol, connect) = connect.inspect_err(|goodbye| refuse(&goodbye.reason)).ok()??;
+    let mut protocol = Protocol::oldest();
+    let refuse = |protocol: &mut Protocol, wire: &mut Wire, refusal: Option<Refusal>, reason: &str| {
+        tracing::warn!("refused {}: {reason}", peer.address);
+        refusal.inspect(|&refusal| protocol.connack(Err((refusal, reason)), None, limits, &mut wire.output));
+    };
+    let connect = timeout(CONNECT_TIMEOUT, wire.read_connect(&mut protocol, limits)).await.ok()?;
+    let connect = connect.inspect_err(|bye| refuse(&mut protocol, wire, bye.refusal, &bye.reason)).ok()??;
     let assigned_id = connect.client_id.is_empty().then(|| format!("longhaul-{:032x}", fastrand::u128(..)));
     let client_id = assigned_id.as_ref().unwrap_or(&connect.client_id);
-    let Connect { clean_start, session_expiry_seconds, keep_alive_seconds, .. } = connect;
+    let Connect { clean_start, session_expiry_seconds, keep_alive_seconds, receive_max, .. } = connect;
     let (username, password) = (connect.username.as_deref(), connect.password.as_deref());
     let has_reason_codes = matches!(protocol, Protocol::V5(_));
     let hello = Hello {
         peer,
         client_id,
+        is_id_assigned: assigned_id.is_some(),
         username,
         password,
         has_reason_codes,
         clean_start,
         session_expiry_seconds,
+        will: connect.will.as_ref(),
+        receive_max,
         close,
     };
     let welcome = if client_id.len() > MAX_CLIENT_ID_BYTES || client_id.contains('\0') {
-        Err(format!("the client id is longer than {MAX_CLIENT_ID_BYTES} bytes, or holds a NUL"))
+        Err((
+            Refusal::ClientId,
+            format!("the client id is longer than {MAX_CLIENT_ID_BYTES} bytes, or holds a NUL"),
+        ))
+    } else if connect.has_auth_method {
+        Err((
+            Refusal::AuthMethod,
+            "log in with a password or a certificate, and no authentication method".into(),
+        ))
+    } else if hello.will.is_some_and(|will| !topic::is_name(&will.publish.topic)) {
+        Err((Refusal::WillTopic, "the will's topic is empty, or holds a wildcard or a NUL".into()))
     } else {
-        timeout(CONNECT_TIMEOUT, service.connect(&hello)).await.ok()?
+        let welcome = timeout(CONNECT_TIMEOUT, service.connect(&hello)).await.ok()?;
+        welcome.map_err(|reason| (Refusal::NotAuthorized, reason))
     };
-    let outcome = welcome.as_ref().map(|welcome| welcome.session_present).map_err(String::as_str);
-    protocol.connack(outcome, assigned_id.as_deref(), limits, &mut wire.output);
-    let Welcome { session, .. } = welcome.inspect_err(|reason| refuse(reason)).ok()?;
-    let (parked, tickets) = Default::default();
-    let state =
-        State { protocol, session, limits, parked, parked_bytes: 0, stall: None, tickets, ending: None };
+    let Welcome { session, session_present } =
+        welcome.inspect_err(|(refusal, reason)| refuse(&mut protocol, wire, Some(*refusal), reason)).ok()?;
+    protocol.connack(Ok(session_present), assigned_id.as_deref(), limits, &mut wire.output);
+    let (aliases, parked, parked_bytes, stall, tickets, ending) = Default::default();
+    let state = State { protocol, session, limits, aliases, parked, parked_bytes, stall, tickets, ending };
     let patience =
         (keep_alive_seconds > 0).then(|| Duration::from_millis(u64::from(keep_alive_seconds) * 1500));
     Some((Box::new(state), client_id.clone(), patience))
@@ -108,6 +132,8 @@ struct State<S: Session> {
     protocol: Protocol,
     session: S,
     limits: Limits,
+    /// The topics that the client has given aliases, from 1 on.
+    aliases: Vec<ByteString>,
     /// Read, but not yet taken by the session. Each has its size.
     parked: VecDeque<(Request, usize)>,
     parked_bytes: usize,
@@ -115,6 +141,20 @@ struct State<S: Session> {
     tickets: VecDeque<(Ack, S::Ticket)>,
     /// Once set, nothing more is read.
     ending: Option<Ending>,
+}
+
+struct Deliveries<'a>(&'a mut Protocol, BytesMut);
+
+impl Outlet for Deliveries<'_> {
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.1.len() < DELIVERY_BYTES
+    }
+
+    #[inline]
+    fn send(&mut self, packet: Outgoing) -> bool {
+        self.0.send(packet, &mut self.1)
+    }
 }
 
 impl<S: Session> State<S> {
@@ -129,18 +169,10 @@ impl<S: Session> State<S> {
             {
                 self.answer(reply, &mut wire.output);
             }
-            if !wire.output.is_empty() {
-                let sent = tokio::select! {
-                    biased;
-                    sent = timeout(if in_grace { GRACE } else { WRITE_TIMEOUT }, wire.flush()) => sent == Ok(true),
-                    () = &mut closed => false,
-                };
-                if !sent {
-                    // No ack can reach the client now, but what it sent at QoS 0 is still taken.
-                    wire.output.clear();
-                    self.tickets.clear();
-                    self.ending.get_or_insert(Ending::ClientLeft);
-                }
+            if wire.is_sending()
+                && poll_fn(|context| Poll::Ready(wire.poll_flush(context))).await == Poll::Ready(false)
+            {
+                self.stop_answering();
             }
             if self.ending.is_some() {
                 if self.tickets.is_empty() && (self.parked.is_empty() || self.stall == Some(Stall::Full)) {
@@ -153,18 +185,29 @@ impl<S: Session> State<S> {
             if self.can_offer() && !self.parked.is_empty() {
                 continue;
             }
-            let (session, next_ticket) = (&self.session, self.tickets.front_mut());
+            let (session, next_ticket, protocol) =
+                (&self.session, self.tickets.front_mut(), &mut self.protocol);
+            let may_read = self.ending.is_none() && self.parked_bytes < PARKED_BYTES;
+            let may_deliver = self.ending.is_none() && !wire.is_sending();
+            let deliveries = poll_fn(|context| {
+                let mut outlet = Deliveries(protocol, BytesMut::new());
+                session.poll_deliver(context, &mut outlet).map(|()| outlet.1)
+            });
             tokio::select! {
                 Some(reply) = async { Some(session.reply(&mut next_ticket?.1).await) } => self.answer(reply, &mut wire.output),
                 // Boxed, since few connections ever stall.
                 () = async { Box::pin(session.room()).await }, if self.stall.is_some() => self.stall = None,
-                more = wire.fill(), if self.ending.is_none() && self.parked_bytes < PARKED_BYTES => {
-                    last_heard = Instant::now();
-                    if !more {
-                        self.ending = Some(Ending::ClientLeft);
-                    }
-                }
-                () = &mut closed => self.end(Code::AdministrativeAction, "the server is stopping, the client connected again, or its credentials have changed"),
+                packets = deliveries, if may_deliver => wire.add_deliveries(packets),
+                transfer = poll_fn(|context| wire.poll_transfer(context, may_read)) => match transfer {
+                    Transfer::Received => last_heard = Instant::now(),
+                    Transfer::Sent => {}
+                    Transfer::ClientLeft => self.ending = Some(Ending::ClientLeft),
+                    Transfer::CannotSend => self.stop_answering(),
+                },
+                () = &mut closed => match self.session.is_displaced() {
+                    true => self.end(Code::SessionTakenOver, "the client has connected again"),
+                    false => self.end(Code::AdministrativeAction, "the server is stopping, or the client's credentials have changed"),
+                },
                 () = &mut alarm => match patience {
                     Some(patience) if !in_grace && last_heard.elapsed() < patience => alarm.as_mut().reset(last_heard + patience),
                     _ => return self.end(Code::KeepAliveTimeout, "nothing came within one and a half keep-alive periods"),
@@ -175,6 +218,12 @@ impl<S: Session> State<S> {
 
     fn end(&mut self, code: Code, reason: &str) {
         self.ending.get_or_insert_with(|| Ending::Goodbye(Goodbye::new(code, reason)));
+    }
+
+    /// No ack can reach the client now, but what it sent at QoS 0 is still taken.
+    fn stop_answering(&mut self) {
+        self.tickets.clear();
+        self.ending.get_or_insert(Ending::ClientLeft);
     }
 
     fn can_offer(&self) -> bool {
@@ -188,54 +237,100 @@ impl<S: Session> State<S> {
             if self.ending.is_some() {
                 return;
             }
-            let (request, size) = match self.protocol.decode(input) {
-                Ok(Some((Incoming::Publish(publish), size))) => (Request::Publish(publish), size),
-                Ok(Some((Incoming::Release(packet_id), size))) => (Request::Release(packet_id), size),
-                Ok(Some((other, _))) => {
-                    self.take_control(&other, output);
-                    continue;
-                }
-                Ok(None) => return,
+            match self.take_packet(input, output) {
+                Ok(true) => {}
+                Ok(false) => return,
                 Err(goodbye) => return self.ending = Some(Ending::Goodbye(goodbye)),
-            };
-            let size = size as usize + size_of::<Publish>();
-            self.parked_bytes += size;
-            self.parked.push_back((request, size));
+            }
         }
     }
 
-    fn take_control(&mut self, packet: &Incoming, output: &mut BytesMut) {
-        match *packet {
-            Incoming::Ping => self.protocol.pong(output),
-            Incoming::Subscribe { packet_id, filters } => {
-                self.protocol.refuse_subscription(packet_id, filters, output)
+    /// `false` if no whole packet is there.
+    #[inline]
+    fn take_packet(&mut self, input: &mut BytesMut, output: &mut BytesMut) -> Result<bool, Goodbye> {
+        let Some((packet, size)) = self.protocol.decode(input)? else { return Ok(false) };
+        let request = match packet {
+            Incoming::Publish(mut publish) => {
+                self.resolve_topic(&mut publish)?;
+                Request::Publish(publish)
             }
-            Incoming::Unsubscribe { packet_id, filters } => {
-                self.protocol.unsuback(packet_id, filters, output)
+            Incoming::Release(packet_id) => Request::Release(packet_id),
+            Incoming::Ping => {
+                self.protocol.pong(output);
+                return Ok(true);
             }
-            Incoming::Disconnect => self.ending = Some(Ending::ClientLeft),
-            _ => self.end(Code::ProtocolError, "a second CONNECT"),
+            Incoming::Control(control) => {
+                self.ending = matches!(control, Control::Disconnect { .. }).then_some(Ending::ClientLeft);
+                return self
+                    .session
+                    .control(control)
+                    .map(|()| true)
+                    .map_err(|why| Goodbye::new(Code::ProtocolError, why));
+            }
+            Incoming::Connect(_) => return Err(Goodbye::new(Code::ProtocolError, "a second CONNECT")),
+        };
+        let size = size as usize + size_of::<Publish>();
+        self.parked_bytes += size;
+        self.parked.push_back((request, size));
+        Ok(true)
+    }
+
+    #[inline]
+    fn resolve_topic(&mut self, publish: &mut Publish) -> Result<(), Goodbye> {
+        if let Some(alias) = publish.properties.as_mut().and_then(|properties| properties.topic_alias.take())
+        {
+            if alias.get() > MAX_TOPIC_ALIASES {
+                return Err(Goodbye::new(
+                    Code::TopicAliasInvalid,
+                    format!("topic aliases go up to {MAX_TOPIC_ALIASES}"),
+                ));
+            }
+            self.aliases.resize(self.aliases.len().max(alias.get().into()), ByteString::new());
+            let known = &mut self.aliases[usize::from(alias.get()) - 1];
+            if !publish.topic.is_empty() {
+                // A copy, or it would keep the whole read buffer.
+                *known = ByteString::from(&*publish.topic);
+            } else if known.is_empty() {
+                return Err(Goodbye::new(
+                    Code::ProtocolError,
+                    format!("the topic alias {alias} has not been set"),
+                ));
+            }
+            publish.topic = known.clone();
         }
+        let problem = "a topic is empty, or holds a wildcard or a NUL";
+        topic::is_name(&publish.topic)
+            .then_some(())
+            .ok_or_else(|| Goodbye::new(Code::TopicNameInvalid, problem))
     }
 
     fn offer_parked(&mut self) {
-        while let Some((request, size)) = self.parked.front().filter(|_| self.can_offer()) {
-            let (ack, ticket) = match request {
-                Request::Release(packet_id) => (Ack::Pubcomp(*packet_id), self.session.release(*packet_id)),
-                Request::Publish(publish) => {
-                    let ack = if publish.qos == QoS::ExactlyOnce { Ack::Pubrec } else { Ack::Puback };
-                    (publish.packet_id.map_or(Ack::None, ack), self.session.publish(publish))
-                }
-            };
-            match ticket {
-                Err(stall) => self.stall = Some(stall),
-                Ok(ticket) => {
-                    self.tickets.push_back((ack, ticket));
-                    self.parked_bytes -= size;
-                    self.parked.pop_front();
-                }
-            }
+        while self.can_offer() && !self.parked.is_empty() {
+            self.stall = self.offer(0).err();
         }
+        // QoS 0 is owed no ack, so it need not wait out an outage behind a message that is.
+        let is_unacked = |(request, _): &(Request, _)| matches!(request, Request::Publish(publish) if publish.packet_id.is_none());
+        while self.stall == Some(Stall::Full)
+            && self.tickets.len() < usize::from(self.limits.max_in_flight.get())
+            && let Some(place) = self.parked.iter().position(is_unacked)
+            && self.offer(place).is_ok()
+        {}
+    }
+
+    #[inline]
+    fn offer(&mut self, place: usize) -> Result<(), Stall> {
+        let (request, size) = &self.parked[place];
+        let ticket = match request {
+            Request::Release(packet_id) => (Ack::Pubcomp(*packet_id), self.session.release(*packet_id)?),
+            Request::Publish(publish) => {
+                let ack = if publish.qos == QoS::ExactlyOnce { Ack::Pubrec } else { Ack::Puback };
+                (publish.packet_id.map_or(Ack::None, ack), self.session.publish(publish)?)
+            }
+        };
+        self.tickets.push_back(ticket);
+        self.parked_bytes -= size;
+        self.parked.remove(place);
+        Ok(())
     }
 
     /// Answers the oldest ticket.
@@ -246,7 +341,8 @@ impl<S: Session> State<S> {
             Reply::Accepted => self.protocol.ack(ack, Reason::Success, None, output),
             Reply::Explained(code, reason) => self.protocol.ack(ack, code, Some(reason), output),
             Reply::Answer { topic, payload } => {
-                self.protocol.publish(topic, payload, output);
+                let publish = plain_publish(ByteString::from_static(topic), payload, QoS::AtMostOnce, false);
+                self.protocol.send(Outgoing::Publish(Box::new(publish)), output);
                 self.protocol.ack(ack, Reason::Success, None, output);
             }
             Reply::Close(reason) => {

@@ -2,19 +2,27 @@
 //!
 //! A connection hands each PUBLISH to its [`Session`] and gets a ticket back. It goes on reading while
 //! tickets are open, and answers them strictly in order, each when the session says so. Nothing here
-//! acknowledges by itself.
+//! acknowledges by itself. What a client is sent, it takes from its session as fast as its socket allows.
 
 mod connection;
 mod protocol;
+mod subscriber;
+pub mod topic;
 mod wire;
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use longhaul_daemon::{Listener, Peer};
+pub use protocol::plain_publish;
 pub use rmqtt_codec::types::{Publish, QoS};
-pub use rmqtt_codec::v5::PublishAckReason as Reason;
+pub use rmqtt_codec::v5::{
+    PublishAckReason as Reason, PublishProperties, RetainHandling, SubscribeAckReason as Granted,
+    SubscriptionOptions,
+};
+pub use subscriber::{Control, Outgoing, Outlet};
 use tokio_util::sync::CancellationToken;
 
 pub const MAX_CLIENT_ID_BYTES: usize = 256;
@@ -31,6 +39,8 @@ pub struct Limits {
 pub struct Hello<'a> {
     pub peer: &'a Peer,
     pub client_id: &'a str,
+    /// Whether the client gave none, and the server made it up.
+    pub is_id_assigned: bool,
     pub username: Option<&'a str>,
     pub password: Option<&'a [u8]>,
     /// Whether an ack can refuse a message. In MQTT 3.1.1 it cannot.
@@ -38,8 +48,16 @@ pub struct Hello<'a> {
     pub clean_start: bool,
     /// How long the session outlives the connection. `u32::MAX` is forever.
     pub session_expiry_seconds: u32,
+    pub will: Option<&'a Will>,
+    /// How many messages the client takes before it has acknowledged one.
+    pub receive_max: u16,
     /// Cancelling this ends the connection.
     pub close: &'a CancellationToken,
+}
+
+pub struct Will {
+    pub publish: Publish,
+    pub delay_seconds: u32,
 }
 
 pub struct Welcome<S> {
@@ -70,6 +88,21 @@ pub trait Session: Send + Sync {
 
     /// May be dropped and called again with the same ticket.
     fn reply(&self, ticket: &mut Self::Ticket) -> impl Future<Output = Reply> + Send;
+
+    /// An error ends the connection, and says why.
+    fn control(&mut self, control: Control) -> Result<(), &'static str> {
+        matches!(control, Control::Disconnect { .. }).then_some(()).ok_or("this server takes only publishes")
+    }
+
+    /// Sends what is due to the client. Ready if there was any.
+    fn poll_deliver(&self, _: &Context<'_>, _: &mut impl Outlet) -> Poll<()> {
+        Poll::Pending
+    }
+
+    /// Whether another connection has taken the session over.
+    fn is_displaced(&self) -> bool {
+        false
+    }
 }
 
 /// "Try later". MQTT has no way to say that, since a negative ack ends delivery, so the ack is withheld.

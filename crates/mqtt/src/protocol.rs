@@ -3,13 +3,19 @@
 use std::num::NonZeroU16;
 
 use bytes::{Bytes, BytesMut};
+use bytestring::ByteString;
 use rmqtt_codec::error::DecodeError;
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
 use rmqtt_codec::version::{ProtocolVersion, VersionCodec};
 use rmqtt_codec::{v3, v5};
 use tokio_util::codec::{Decoder, Encoder};
 
-use crate::{Limits, Publish, QoS, Reason};
+use crate::{
+    Control, Limits, Outgoing, Publish, PublishProperties, QoS, Reason, RetainHandling, SubscriptionOptions,
+    Will,
+};
+
+pub(crate) const MAX_TOPIC_ALIASES: u16 = 32;
 
 pub(crate) enum Protocol {
     V3(v3::Codec),
@@ -20,10 +26,8 @@ pub(crate) enum Incoming {
     Connect(Box<Connect>),
     Publish(Box<Publish>),
     Release(NonZeroU16),
-    Subscribe { packet_id: NonZeroU16, filters: usize },
-    Unsubscribe { packet_id: NonZeroU16, filters: usize },
+    Control(Control),
     Ping,
-    Disconnect,
 }
 
 pub(crate) struct Connect {
@@ -33,6 +37,9 @@ pub(crate) struct Connect {
     pub(crate) clean_start: bool,
     pub(crate) keep_alive_seconds: u16,
     pub(crate) session_expiry_seconds: u32,
+    pub(crate) will: Option<Will>,
+    pub(crate) receive_max: u16,
+    pub(crate) has_auth_method: bool,
 }
 
 /// What a ticket is answered with.
@@ -48,11 +55,13 @@ pub(crate) enum Ack {
 pub(crate) struct Goodbye {
     pub(crate) code: Code,
     pub(crate) reason: String,
+    /// What to answer, if it was a CONNECT that could not be read.
+    pub(crate) refusal: Option<Refusal>,
 }
 
 impl Goodbye {
     pub(crate) fn new(code: Code, reason: impl ToString) -> Self {
-        Self { code, reason: reason.to_string() }
+        Self { code, reason: reason.to_string(), refusal: None }
     }
 }
 
@@ -63,12 +72,36 @@ impl From<DecodeError> for Goodbye {
                 Code::PacketTooLarge,
                 format!("a packet of {size} bytes is over the limit of {max}"),
             ),
+            DecodeError::InvalidClientId => Self {
+                refusal: Some(Refusal::ClientId),
+                ..Self::new(Code::ProtocolError, "a client that resumes a session must give its id")
+            },
+            // A Mosquitto bridge tries a version of its own first, and needs this answer to go on to 3.1.1.
+            DecodeError::InvalidProtocol | DecodeError::UnsupportedProtocolLevel => Self {
+                refusal: Some(Refusal::Version),
+                ..Self::new(Code::ProtocolError, "the client speaks neither MQTT 3.1, 3.1.1 nor 5")
+            },
             error => Self::new(Code::MalformedPacket, format!("a packet is broken: {error}")),
         }
     }
 }
 
+/// Why a CONNECT is refused.
+#[derive(Clone, Copy)]
+pub(crate) enum Refusal {
+    Version,
+    ClientId,
+    AuthMethod,
+    WillTopic,
+    NotAuthorized,
+}
+
 impl Protocol {
+    /// What to refuse a client in whose own version is not known.
+    pub(crate) fn oldest() -> Self {
+        Self::V3(v3::Codec::new(0))
+    }
+
     /// `None` until enough of the CONNECT has come.
     pub(crate) fn detect(input: &mut BytesMut, limits: Limits) -> Result<Option<Self>, Goodbye> {
         Ok(VersionCodec.decode(input)?.map(|version| match version {
@@ -96,20 +129,26 @@ impl Protocol {
     /// `outcome` is whether a session was present, or why the client is refused.
     pub(crate) fn connack(
         &mut self,
-        outcome: Result<bool, &str>,
+        outcome: Result<bool, (Refusal, &str)>,
         assigned_id: Option<&str>,
         limits: Limits,
         out: &mut BytesMut,
     ) {
-        let session_present = outcome == Ok(true);
-        let (old_code, reason_code) = match outcome {
-            Ok(_) => (v3::ConnectAckReason::ConnectionAccepted, v5::ConnectAckReason::Success),
-            Err(_) => (v3::ConnectAckReason::NotAuthorized, v5::ConnectAckReason::NotAuthorized),
+        use {v3::ConnectAckReason as Old, v5::ConnectAckReason as New};
+        let session_present = matches!(outcome, Ok(true));
+        let (old_code, reason_code) = match outcome.map_err(|(refusal, _)| refusal) {
+            Ok(_) => (Old::ConnectionAccepted, New::Success),
+            Err(Refusal::Version) => (Old::UnacceptableProtocolVersion, New::UnsupportedProtocolVersion),
+            Err(Refusal::ClientId) => (Old::IdentifierRejected, New::ClientIdentifierNotValid),
+            Err(Refusal::AuthMethod) => (Old::NotAuthorized, New::BadAuthenticationMethod),
+            Err(Refusal::WillTopic) => (Old::NotAuthorized, New::TopicNameInvalid),
+            Err(Refusal::NotAuthorized) => (Old::NotAuthorized, New::NotAuthorized),
         };
         let new = || v5::ConnectAck {
             session_present,
             reason_code,
-            reason_string: outcome.err().map(Into::into),
+            reason_string: outcome.err().map(|(_, reason)| reason.into()),
+            topic_alias_max: MAX_TOPIC_ALIASES,
             assigned_client_id: assigned_id.map(Into::into),
             receive_max: limits.max_in_flight,
             max_packet_size: Some(limits.max_packet_bytes),
@@ -124,7 +163,7 @@ impl Protocol {
         let new = |packet_id| v5::PublishAck {
             packet_id,
             reason_code,
-            reason_string: reason.map(Into::into),
+            reason_string: reason.filter(|reason| !reason.is_empty()).map(Into::into),
             properties: Vec::new(),
         };
         match ack {
@@ -144,70 +183,59 @@ impl Protocol {
                 );
             }
             Ack::Pubcomp(packet_id) => {
-                let reason_code = v5::PublishAck2Reason::Success;
-                let new =
-                    v5::PublishAck2 { packet_id, reason_code, reason_string: None, properties: Vec::new() };
                 self.encode(
                     out,
                     || Some(v3::Packet::PublishComplete { packet_id }),
-                    || v5::Packet::PublishComplete(new),
+                    || v5::Packet::PublishComplete(second_ack(packet_id)),
                 );
             }
         }
     }
 
-    pub(crate) fn publish(&mut self, topic: &'static str, payload: Bytes, out: &mut BytesMut) {
-        let (topic, qos) = (topic.into(), QoS::AtMostOnce);
-        let publish = Box::new(Publish {
-            dup: false,
-            retain: false,
-            qos,
-            topic,
-            packet_id: None,
-            payload,
-            properties: None,
-        });
-        self.encode(
-            out,
-            || Some(v3::Packet::Publish(publish.clone())),
-            || v5::Packet::Publish(publish.clone()),
-        );
-    }
-
-    pub(crate) fn refuse_subscription(&mut self, packet_id: NonZeroU16, filters: usize, out: &mut BytesMut) {
-        let old = || {
-            Some(v3::Packet::SubscribeAck {
-                packet_id,
-                status: vec![v3::SubscribeReturnCode::Failure; filters],
-            })
-        };
-        let status = vec![v5::SubscribeAckReason::ImplementationSpecificError; filters];
-        let reason_string = Some("this server takes publishes only: read over HTTP".into());
-        self.encode(out, old, || {
-            v5::Packet::SubscribeAck(v5::SubscribeAck {
-                packet_id,
-                status,
-                reason_string,
-                properties: Vec::new(),
-            })
-        });
-    }
-
-    pub(crate) fn unsuback(&mut self, packet_id: NonZeroU16, filters: usize, out: &mut BytesMut) {
-        let status = vec![v5::UnsubscribeAckReason::NoSubscriptionExisted; filters];
-        let new = v5::UnsubscribeAck { packet_id, status, reason_string: None, properties: Vec::new() };
-        self.encode(
-            out,
-            || Some(v3::Packet::UnsubscribeAck { packet_id }),
-            || v5::Packet::UnsubscribeAck(new),
-        );
+    /// `false` if it is over the client's limit.
+    #[inline]
+    pub(crate) fn send(&mut self, packet: Outgoing, out: &mut BytesMut) -> bool {
+        let before = out.len();
+        match packet {
+            Outgoing::Publish(publish) => {
+                _ = match self {
+                    Self::V3(codec) => codec.encode(v3::Packet::Publish(publish), out),
+                    Self::V5(codec) => codec.encode(v5::Packet::Publish(publish), out),
+                }
+            }
+            Outgoing::Release(packet_id) => self.encode(
+                out,
+                || Some(v3::Packet::PublishRelease { packet_id }),
+                || v5::Packet::PublishRelease(second_ack(packet_id)),
+            ),
+            Outgoing::Subscribed(packet_id, status) => {
+                use v3::SubscribeReturnCode::{Failure, Success};
+                let old = status.iter().map(|&granted| QoS::try_from(granted as u8).map_or(Failure, Success));
+                let old = v3::Packet::SubscribeAck { packet_id, status: old.collect() };
+                let new = v5::SubscribeAck { packet_id, status, reason_string: None, properties: Vec::new() };
+                self.encode(out, || Some(old), || v5::Packet::SubscribeAck(new));
+            }
+            Outgoing::Unsubscribed(packet_id, existed) => {
+                use v5::UnsubscribeAckReason::{NoSubscriptionExisted, Success};
+                let status =
+                    existed.into_iter().map(|existed| if existed { Success } else { NoSubscriptionExisted });
+                let (status, properties) = (status.collect(), Vec::new());
+                let new = v5::UnsubscribeAck { packet_id, status, reason_string: None, properties };
+                self.encode(
+                    out,
+                    || Some(v3::Packet::UnsubscribeAck { packet_id }),
+                    || v5::Packet::UnsubscribeAck(new),
+                );
+            }
+        }
+        out.len() > before
     }
 
     pub(crate) fn pong(&mut self, out: &mut BytesMut) {
         self.encode(out, || Some(v3::Packet::PingResponse), || v5::Packet::PingResponse);
     }
 
-    pub(crate) fn disconnect(&mut self, Goodbye { code, reason }: Goodbye, out: &mut BytesMut) {
+    pub(crate) fn disconnect(&mut self, Goodbye { code, reason, .. }: Goodbye, out: &mut BytesMut) {
         let new = v5::Disconnect { reason_string: Some(reason.into()), ..v5::Disconnect::new(code) };
         self.encode(out, || None, || v5::Packet::Disconnect(new));
     }
@@ -230,60 +258,111 @@ impl Protocol {
     }
 }
 
+fn second_ack(packet_id: NonZeroU16) -> v5::PublishAck2 {
+    let reason_code = v5::PublishAck2Reason::Success;
+    v5::PublishAck2 { packet_id, reason_code, reason_string: None, properties: Vec::new() }
+}
+
+/// A message with no packet id yet, and no properties.
+pub fn plain_publish(topic: ByteString, payload: Bytes, qos: QoS, retain: bool) -> Publish {
+    Publish { dup: false, retain, qos, topic, packet_id: None, payload, properties: None }
+}
+
 #[inline]
 fn from_v3(packet: v3::Packet) -> Option<Incoming> {
-    Some(match packet {
-        v3::Packet::Publish(publish) => Incoming::Publish(publish),
-        v3::Packet::Connect(connect) => Incoming::Connect(Box::new(Connect {
-            client_id: connect.client_id.to_string(),
-            username: connect.username.as_ref().map(ToString::to_string),
-            password: connect.password.clone(),
-            clean_start: connect.clean_session,
-            keep_alive_seconds: connect.keep_alive,
-            session_expiry_seconds: if connect.clean_session { 0 } else { u32::MAX },
-        })),
-        v3::Packet::PublishRelease { packet_id } => Incoming::Release(packet_id),
+    Some(Incoming::Control(match packet {
+        v3::Packet::Publish(publish) => return Some(Incoming::Publish(publish)),
+        v3::Packet::PublishRelease { packet_id } => return Some(Incoming::Release(packet_id)),
+        v3::Packet::PingRequest => return Some(Incoming::Ping),
+        v3::Packet::Connect(connect) => {
+            let will = |v3::LastWill { qos, retain, topic, message }| Will {
+                publish: plain_publish(topic, message, qos, retain),
+                delay_seconds: 0,
+            };
+            return Some(Incoming::Connect(Box::new(Connect {
+                client_id: connect.client_id.to_string(),
+                username: connect.username.as_ref().map(ToString::to_string),
+                password: connect.password,
+                clean_start: connect.clean_session,
+                keep_alive_seconds: connect.keep_alive,
+                session_expiry_seconds: if connect.clean_session { 0 } else { u32::MAX },
+                will: connect.last_will.map(will),
+                receive_max: u16::MAX,
+                has_auth_method: false,
+            })));
+        }
+        v3::Packet::PublishAck { packet_id } | v3::Packet::PublishComplete { packet_id } => {
+            Control::Done(packet_id)
+        }
+        v3::Packet::PublishReceived { packet_id } => Control::Received(packet_id),
         v3::Packet::Subscribe { packet_id, topic_filters } => {
-            Incoming::Subscribe { packet_id, filters: topic_filters.len() }
+            let retain_handling = RetainHandling::AtSubscribe;
+            let options = |qos| SubscriptionOptions {
+                qos,
+                no_local: false,
+                retain_as_published: false,
+                retain_handling,
+            };
+            let filters = topic_filters.into_iter().map(|(filter, qos)| (filter, options(qos))).collect();
+            Control::Subscribe { packet_id, id: None, filters }
         }
         v3::Packet::Unsubscribe { packet_id, topic_filters } => {
-            Incoming::Unsubscribe { packet_id, filters: topic_filters.len() }
+            Control::Unsubscribe { packet_id, filters: topic_filters }
         }
-        v3::Packet::PingRequest => Incoming::Ping,
-        v3::Packet::Disconnect => Incoming::Disconnect,
+        v3::Packet::Disconnect => Control::Disconnect { keeps_will: false, session_expiry_seconds: None },
         _ => return None,
-    })
+    }))
 }
 
 #[inline]
 fn from_v5(packet: v5::Packet, codec: &mut v5::Codec) -> Option<Incoming> {
-    Some(match packet {
-        // The CONNACK offers no topic aliases.
-        v5::Packet::Publish(publish)
-            if publish.properties.as_ref().is_none_or(|p| p.topic_alias.is_none()) =>
-        {
-            Incoming::Publish(publish)
-        }
+    Some(Incoming::Control(match packet {
+        v5::Packet::Publish(publish) => return Some(Incoming::Publish(publish)),
+        v5::Packet::PublishRelease(release) => return Some(Incoming::Release(release.packet_id)),
+        v5::Packet::PingRequest => return Some(Incoming::Ping),
         v5::Packet::Connect(connect) => {
             codec.set_max_outbound_size(connect.max_packet_size.map_or(0, Into::into));
-            Incoming::Connect(Box::new(Connect {
+            return Some(Incoming::Connect(Box::new(Connect {
                 client_id: connect.client_id.to_string(),
                 username: connect.username.as_ref().map(ToString::to_string),
-                password: connect.password.clone(),
+                password: connect.password,
                 clean_start: connect.clean_start,
                 keep_alive_seconds: connect.keep_alive,
                 session_expiry_seconds: connect.session_expiry_interval_secs,
-            }))
+                will: connect.last_will.map(will_of),
+                receive_max: connect.receive_max.map_or(u16::MAX, Into::into),
+                has_auth_method: connect.auth_method.is_some(),
+            })));
         }
-        v5::Packet::PublishRelease(release) => Incoming::Release(release.packet_id),
-        v5::Packet::Subscribe(ask) => {
-            Incoming::Subscribe { packet_id: ask.packet_id, filters: ask.topic_filters.len() }
+        v5::Packet::PublishReceived(ack) if (ack.reason_code as u8) < 0x80 => {
+            Control::Received(ack.packet_id)
         }
-        v5::Packet::Unsubscribe(ask) => {
-            Incoming::Unsubscribe { packet_id: ask.packet_id, filters: ask.topic_filters.len() }
+        v5::Packet::PublishAck(ack) | v5::Packet::PublishReceived(ack) => Control::Done(ack.packet_id),
+        v5::Packet::PublishComplete(ack) => Control::Done(ack.packet_id),
+        v5::Packet::Subscribe(ask) if !ask.topic_filters.is_empty() => {
+            Control::Subscribe { packet_id: ask.packet_id, id: ask.id, filters: ask.topic_filters }
         }
-        v5::Packet::PingRequest => Incoming::Ping,
-        v5::Packet::Disconnect(_) => Incoming::Disconnect,
+        v5::Packet::Unsubscribe(ask) if !ask.topic_filters.is_empty() => {
+            Control::Unsubscribe { packet_id: ask.packet_id, filters: ask.topic_filters }
+        }
+        v5::Packet::Disconnect(goodbye) => Control::Disconnect {
+            keeps_will: goodbye.reason_code != Code::NormalDisconnection,
+            session_expiry_seconds: goodbye.session_expiry_interval_secs,
+        },
         _ => return None,
-    })
+    }))
+}
+
+fn will_of(will: v5::LastWill) -> Will {
+    let properties = Some(PublishProperties {
+        correlation_data: will.correlation_data,
+        message_expiry_interval: will.message_expiry_interval,
+        content_type: will.content_type,
+        user_properties: will.user_properties,
+        is_utf8_payload: will.is_utf8_payload.unwrap_or(false),
+        response_topic: will.response_topic,
+        ..PublishProperties::default()
+    });
+    let publish = Publish { properties, ..plain_publish(will.topic, will.message, will.qos, will.retain) };
+    Will { publish, delay_seconds: will.will_delay_interval_sec.unwrap_or(0) }
 }

@@ -1,16 +1,18 @@
 //! One connection's socket and buffers.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use longhaul_daemon::Stream;
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, Sleep, sleep};
+use tokio_util::sync::PollSemaphore;
 
 use crate::Limits;
 use crate::protocol::{Connect, Goodbye, Incoming, Protocol};
@@ -24,105 +26,156 @@ const LARGE_BYTES: usize = 64 << 10;
 /// A client that falls this far behind the slowest rate loses its turn, and its connection.
 const LARGE_PATIENCE: Duration = Duration::from_secs(30);
 const SLOWEST_BYTES_A_SECOND: usize = 2048;
+/// A client that leaves this many bytes of answers unread is not read from either.
+const UNSENT_ANSWER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Wire {
     pub(crate) stream: Stream,
     pub(crate) input: BytesMut,
     pub(crate) output: BytesMut,
+    /// How much of the output was deliveries when they were added.
+    delivered_bytes: usize,
+    /// Whether TLS may still hold some of the output.
+    is_flushing: bool,
     read_bytes: usize,
     turns: Arc<Semaphore>,
-    /// With when it was taken.
-    turn: Option<Box<(OwnedSemaphorePermit, Instant)>>,
+    turn: Option<Box<Turn>>,
+}
+
+enum Turn {
+    Awaited(PollSemaphore),
+    Held { _permit: OwnedSemaphorePermit, since: Instant, deadline: Pin<Box<Sleep>> },
+}
+
+pub(crate) enum Transfer {
+    Received,
+    Sent,
+    ClientLeft,
+    CannotSend,
 }
 
 impl Wire {
     pub(crate) fn new(stream: Stream, turns: Arc<Semaphore>) -> Self {
+        let (input, output, delivered_bytes, is_flushing, turn) = Default::default();
         Self {
             stream,
-            input: BytesMut::new(),
-            output: BytesMut::new(),
+            input,
+            output,
+            delivered_bytes,
+            is_flushing,
             read_bytes: READ_BYTES.start,
             turns,
-            turn: None,
+            turn,
         }
     }
 
-    /// `false` once the client is gone. Call it only when no large packet that was read is still held.
-    pub(crate) async fn fill(&mut self) -> bool {
-        if self.input.len() > LARGE_BYTES {
-            return Box::pin(self.fill_large()).await;
+    pub(crate) fn is_sending(&self) -> bool {
+        self.is_flushing || !self.output.is_empty()
+    }
+
+    pub(crate) fn add_deliveries(&mut self, packets: BytesMut) {
+        self.delivered_bytes = packets.len();
+        self.output.unsplit(packets);
+    }
+
+    /// Sends and reads at once, so that a client that is slow to read is still heard. Let it read only when no
+    /// large packet that was read is still held.
+    pub(crate) fn poll_transfer(&mut self, context: &mut Context<'_>, may_read: bool) -> Poll<Transfer> {
+        if self.is_sending()
+            && let Poll::Ready(is_sent) = self.poll_flush(context)
+        {
+            return Poll::Ready(if is_sent { Transfer::Sent } else { Transfer::CannotSend });
+        } else if !may_read || self.output.len() > self.delivered_bytes + UNSENT_ANSWER_BYTES {
+            return Poll::Pending;
         }
-        if self.turn.take().is_some() || (self.input.is_empty() && self.input.try_reclaim(4 * READ_BYTES.end))
+        self.poll_fill(context).map(|more| if more { Transfer::Received } else { Transfer::ClientLeft })
+    }
+
+    /// `false` if the client is gone, and then the output is dropped.
+    pub(crate) fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<bool> {
+        self.is_flushing = true;
+        // Not a vectored write, which costs more for the few bytes of an ack.
+        while !self.output.is_empty()
+            && let Ok(written @ 1..) = ready!(Pin::new(&mut self.stream).poll_write(context, &self.output))
+        {
+            self.output.advance(written);
+        }
+        let is_sent =
+            self.output.is_empty() && ready!(Pin::new(&mut self.stream).poll_flush(context)).is_ok();
+        if std::mem::take(&mut self.delivered_bytes) > 0 || !is_sent {
+            self.output = BytesMut::new();
+        }
+        self.is_flushing = false;
+        Poll::Ready(is_sent)
+    }
+
+    /// `false` once the client is gone.
+    fn poll_fill(&mut self, context: &mut Context<'_>) -> Poll<bool> {
+        if self.input.len() > LARGE_BYTES {
+            if !ready!(self.poll_turn(context)) {
+                return Poll::Ready(false);
+            }
+        } else if self.turn.take().is_some()
+            || (self.input.is_empty() && self.input.try_reclaim(4 * READ_BYTES.end))
         {
             // Let go of what a large packet needed.
             self.input = BytesMut::from(&self.input[..]);
         }
-        self.read().await
-    }
-
-    async fn fill_large(&mut self) -> bool {
-        if self.turn.is_none() {
-            self.turn = self
-                .turns
-                .clone()
-                .acquire_owned()
-                .await
-                .ok()
-                .map(|permit| Box::new((permit, Instant::now())));
+        self.input.reserve(self.read_bytes);
+        // The codec makes room for all that a packet announces.
+        let read = pin!(self.stream.read_buf(&mut (&mut self.input).limit(READ_BYTES.end))).poll(context);
+        if read.is_pending() && self.input.is_empty() && self.read_bytes <= QUIET_READ_BYTES {
+            self.input = BytesMut::new();
         }
-        let earned = Duration::from_secs((self.input.len() / SLOWEST_BYTES_A_SECOND) as u64);
-        let taken = self.turn.as_ref().map_or_else(Instant::now, |turn| turn.1);
-        timeout_at(taken + LARGE_PATIENCE + earned, self.read()).await.unwrap_or(false)
-    }
-
-    async fn read(&mut self) -> bool {
-        let read = poll_fn(|context| {
-            self.input.reserve(self.read_bytes);
-            // The codec makes room for all that a packet announces.
-            let read = pin!(self.stream.read_buf(&mut (&mut self.input).limit(READ_BYTES.end))).poll(context);
-            if read.is_pending() && self.input.is_empty() && self.read_bytes <= QUIET_READ_BYTES {
-                self.input = BytesMut::new();
-            }
-            read
-        });
-        let read = read.await.unwrap_or(0);
+        let read = ready!(read).unwrap_or(0);
         if read >= self.read_bytes {
             self.read_bytes = READ_BYTES.end.min(self.read_bytes * 2);
         }
-        read > 0
+        Poll::Ready(read > 0)
     }
 
-    /// `false` if the client is gone. It is safe to drop this halfway.
-    pub(crate) async fn flush(&mut self) -> bool {
-        // Not `write_all_buf`, whose vectored write costs more for the few bytes of an ack.
-        while !self.output.is_empty() {
-            let Ok(written @ 1..) = self.stream.write(&self.output).await else { return false };
-            self.output.advance(written);
+    /// `false` once the client has been too slow.
+    fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<bool> {
+        let turn =
+            self.turn.get_or_insert_with(|| Box::new(Turn::Awaited(PollSemaphore::new(self.turns.clone()))));
+        loop {
+            match &mut **turn {
+                Turn::Awaited(turns) => {
+                    let Some(_permit) = ready!(turns.poll_acquire(context)) else {
+                        return Poll::Ready(false);
+                    };
+                    **turn = Turn::Held {
+                        _permit,
+                        since: Instant::now(),
+                        deadline: Box::pin(sleep(LARGE_PATIENCE)),
+                    };
+                }
+                Turn::Held { since, deadline, .. } => {
+                    let earned = Duration::from_secs((self.input.len() / SLOWEST_BYTES_A_SECOND) as u64);
+                    deadline.as_mut().reset(*since + LARGE_PATIENCE + earned);
+                    return Poll::Ready(deadline.as_mut().poll(context).is_pending());
+                }
+            }
         }
-        self.stream.flush().await.is_ok()
     }
 
+    /// `protocol` is left as the client's, as far as that is known.
     pub(crate) async fn read_connect(
         &mut self,
+        protocol: &mut Protocol,
         limits: Limits,
-    ) -> Result<Option<(Protocol, Connect)>, Goodbye> {
-        let mut detected = None;
-        while self.fill().await {
-            let Some(mut protocol) = detected
-                .take()
-                .map_or_else(|| Protocol::detect(&mut self.input, limits), |known| Ok(Some(known)))?
-            else {
-                continue;
-            };
-            match protocol.decode(&mut self.input)? {
-                Some((Incoming::Connect(connect), _)) => return Ok(Some((protocol, *connect))),
-                _ if self.input.len() > LARGE_BYTES => {
-                    return Err(Goodbye::new(
-                        Code::PacketTooLarge,
-                        format!("a CONNECT is over the limit of {LARGE_BYTES} bytes"),
-                    ));
-                }
-                _ => detected = Some(protocol),
+    ) -> Result<Option<Connect>, Goodbye> {
+        let mut is_detected = false;
+        while poll_fn(|context| self.poll_fill(context)).await {
+            if !is_detected {
+                let Some(detected) = Protocol::detect(&mut self.input, limits)? else { continue };
+                (*protocol, is_detected) = (detected, true);
+            }
+            if let Some((Incoming::Connect(connect), _)) = protocol.decode(&mut self.input)? {
+                return Ok(Some(*connect));
+            } else if self.input.len() > LARGE_BYTES {
+                let problem = format!("a CONNECT is over the limit of {LARGE_BYTES} bytes");
+                return Err(Goodbye::new(Code::PacketTooLarge, problem));
             }
         }
         Ok(None)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use longhaul_backend::{Change, Error, GatewayChange, GatewayReport};
 use longhaul_codec::greeting::{Greeting, Health, Welcome};
-use longhaul_core::{KeyspaceName, Timestamp};
+use longhaul_core::{Keyspaces, Timestamp};
 use longhaul_daemon::now;
 use longhaul_formats::Rfc3339;
 use longhaul_tls::{Certificate, Identity, Purpose, SecretHash};
@@ -32,8 +32,8 @@ pub(crate) struct Visitor {
 }
 
 enum Role {
-    /// With the one keyspace that it is granted.
-    Gateway(KeyspaceName),
+    /// With the keyspaces that it is granted.
+    Gateway(Keyspaces),
     /// With the hash of its token.
     Invited(SecretHash),
 }
@@ -69,8 +69,8 @@ impl Visitor {
         &self.name
     }
 
-    /// The keyspace that it may write to now. Any other visitor may only greet.
-    pub(crate) fn grant(&self) -> Result<&KeyspaceName, String> {
+    /// The keyspaces that it may write to now. Any other visitor may only greet.
+    pub(crate) fn grant(&self) -> Result<&Keyspaces, String> {
         match &self.role {
             Role::Invited(_) => Err("a token is good only for `longhaul-gateway enroll`".into()),
             _ if self.is_revoked() => Err(REVOKED.into()),

@@ -11,7 +11,7 @@ use longhaul_codec::uplink::{
     BATCH_TOPIC, Batch, MAX_PACKET_BYTES, Outcome, RECEIPT_TOPIC, Receipt, Verdict, Write,
 };
 use longhaul_codec::{Block, DecodeError};
-use longhaul_core::KeyspaceName;
+use longhaul_core::Keyspaces;
 use longhaul_mqtt::{Hello, Limits, Publish, Reply, Service, Session, Stall, Welcome};
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
@@ -92,7 +92,7 @@ async fn answer(visitor: &Visitor, topic: &str, payload: Bytes) -> Result<Reply,
 }
 
 impl Shared {
-    async fn take(&self, granted: &KeyspaceName, batch: Batch) -> Receipt {
+    async fn take(&self, granted: &Keyspaces, batch: Batch) -> Receipt {
         let outcomes = join_all(
             batch
                 .writes
@@ -105,18 +105,18 @@ impl Shared {
             outcomes: outcomes.await,
             stamp: self.backend.next_stamp().unwrap_or_default(),
             time: longhaul_daemon::now(),
-            is_degraded: self.backend.is_degraded(granted),
+            is_degraded: granted.iter().any(|keyspace| self.backend.is_degraded(keyspace)),
         }
     }
 
     async fn store(
         &self,
-        granted: &KeyspaceName,
+        granted: &Keyspaces,
         Write { keyspace, level, block }: Write,
     ) -> Result<Outcome, Outcome> {
-        if keyspace != *granted {
+        if !granted.contains(&keyspace) {
             let reason =
-                format!("this gateway's certificate grants the keyspace {granted:?}, not {keyspace:?}");
+                format!("this gateway's certificate grants the keyspace \"{granted}\", not {keyspace:?}");
             return Err(Outcome::refused(Verdict::Retry, reason));
         }
         let retry = |error| Outcome::refused(Verdict::Retry, error);

@@ -3,13 +3,13 @@
 //!
 //! ```text
 //! longhaul://node/NAME
-//! longhaul://gateway/NAME/KEYSPACE
+//! longhaul://gateway/NAME/KEYSPACE[,KEYSPACE…]
 //! longhaul://invited/NAME
 //! ```
 
 use std::fmt;
 
-use longhaul_core::KeyspaceName;
+use longhaul_core::Keyspaces;
 use rustls::pki_types::CertificateDer;
 
 /// The host name in every node's certificate. Nodes dial each other by it, and then check the identity.
@@ -20,10 +20,10 @@ pub enum Identity {
     Node {
         name: String,
     },
-    /// It may write to this keyspace, and do nothing else.
+    /// It may write to these keyspaces, and do nothing else.
     Gateway {
         name: String,
-        keyspace: KeyspaceName,
+        keyspace: Keyspaces,
     },
     /// A token. It may ask once for the certificate of this node or gateway, and do nothing else.
     Invited {

@@ -1,10 +1,12 @@
 //! Devices' passwords, as they are stored: `pbkdf2-sha256$ROUNDS$SALT$HASH`, the last two in hexadecimal.
+//! Mosquitto's are `$6$SALT$HASH` and `$7$ROUNDS$SALT$HASH`, in Base64.
 
 use std::num::NonZeroU32;
 
 use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use ring::pbkdf2::{self, PBKDF2_HMAC_SHA256};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use ring::digest::{SHA512, digest};
+use ring::pbkdf2::{self, PBKDF2_HMAC_SHA256, PBKDF2_HMAC_SHA512};
 use serde::{Deserialize, Serialize};
 
 use crate::secret::random;
@@ -16,9 +18,17 @@ const SLOW_ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct PasswordHash {
+    kind: Kind,
     rounds: NonZeroU32,
-    salt: [u8; 16],
-    hash: [u8; 32],
+    salt: Box<[u8]>,
+    hash: Box<[u8]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Own,
+    MosquittoSha512,
+    MosquittoPbkdf2,
 }
 
 impl PasswordHash {
@@ -33,18 +43,37 @@ impl PasswordHash {
         Self::with_rounds(password, SLOW_ROUNDS)
     }
 
+    pub fn of_mosquitto(text: &str) -> Option<Self> {
+        let (kind, rounds, salt, hash) = match text.split('$').collect::<Vec<_>>()[..] {
+            ["", "6", salt, hash] => (Kind::MosquittoSha512, NonZeroU32::MIN, salt, hash),
+            ["", "7", rounds, salt, hash] => (Kind::MosquittoPbkdf2, rounds.parse().ok()?, salt, hash),
+            _ => return None,
+        };
+        let [salt, hash] = [salt, hash].map(|text| BASE64_STANDARD.decode(text).ok().map(Box::<[u8]>::from));
+        Some(Self { kind, rounds, salt: salt?, hash: hash.filter(|hash| hash.len() == SHA512.output_len())? })
+    }
+
     pub fn is_slow(&self) -> bool {
         self.rounds > NonZeroU32::MIN
     }
 
     pub fn matches(&self, password: &[u8]) -> bool {
-        pbkdf2::verify(PBKDF2_HMAC_SHA256, self.rounds, &self.salt, password, &self.hash).is_ok()
+        let verify =
+            |algorithm| pbkdf2::verify(algorithm, self.rounds, &self.salt, password, &self.hash).is_ok();
+        match self.kind {
+            Kind::Own => verify(PBKDF2_HMAC_SHA256),
+            Kind::MosquittoPbkdf2 => verify(PBKDF2_HMAC_SHA512),
+            // Timing tells nothing of a hash whose salt is secret.
+            Kind::MosquittoSha512 => {
+                *digest(&SHA512, &[password, &self.salt].concat()).as_ref() == *self.hash
+            }
+        }
     }
 
     fn with_rounds(password: &[u8], rounds: NonZeroU32) -> Self {
-        let (salt, mut hash) = (random(), [0; 32]);
+        let (salt, mut hash) = (random::<16>(), [0; 32]);
         pbkdf2::derive(PBKDF2_HMAC_SHA256, rounds, &salt, password, &mut hash);
-        Self { rounds, salt, hash }
+        Self { kind: Kind::Own, rounds, salt: salt.into(), hash: hash.into() }
     }
 }
 
@@ -55,9 +84,10 @@ impl TryFrom<String> for PasswordHash {
         let parse = || {
             let [SCHEME, rounds, salt, hash] = text.split('$').collect::<Vec<_>>()[..] else { return None };
             Some(Self {
+                kind: Kind::Own,
                 rounds: rounds.parse().ok()?,
-                salt: hex::FromHex::from_hex(salt).ok()?,
-                hash: hex::FromHex::from_hex(hash).ok()?,
+                salt: hex::decode(salt).ok().filter(|salt| salt.len() == 16)?.into(),
+                hash: hex::decode(hash).ok().filter(|hash| hash.len() == 32)?.into(),
             })
         };
         parse().ok_or("this is no password's hash")
@@ -65,7 +95,8 @@ impl TryFrom<String> for PasswordHash {
 }
 
 impl From<PasswordHash> for String {
-    fn from(PasswordHash { rounds, salt, hash }: PasswordHash) -> Self {
+    /// Mosquitto's are never written.
+    fn from(PasswordHash { rounds, salt, hash, .. }: PasswordHash) -> Self {
         format!("{SCHEME}${rounds}${}${}", hex::encode(salt), hex::encode(hash))
     }
 }

@@ -1,11 +1,13 @@
 //! `cargo xtask`: benchmarks, and the suites that need outside programs, data or root.
 
 mod bench;
+mod broker;
 mod cassandra;
 mod clients;
 mod clocks;
 mod firmware;
 mod partition;
+mod payloads;
 mod plant;
 mod power_cut;
 mod real_data;
@@ -24,9 +26,11 @@ enum Task {
     Bench(bench::Args),
     /// Run the README's commands, and drive a gateway with mosquitto_pub
     Clients,
+    /// Run the same MQTT scenarios against a gateway and Mosquitto, and a gateway beside Mosquitto. Needs Python
+    Broker(broker::Args),
     /// Run a gateway in 1970, through a reboot, and past its certificate's end. Needs faketime and root
     Clocks,
-    /// Send the CSV files in $LONGHAUL_DATA through an outage and a crash, and read them back
+    /// Send the CSV files in $LONGHAUL_DATA through an outage and a crash, and its payloads through the presets
     RealData,
     /// Cut the power of a gateway's and of nodes' file systems under load. Needs root
     PowerCut,
@@ -45,8 +49,10 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(args) => bench::run(&build()?, &args),
         Task::Clients => clients::run(&build()?),
+        Task::Broker(args) => broker::run(&build()?, &args),
         Task::Clocks => clocks::run(&build()?),
-        Task::RealData => real_data::run(&build()?, &[]),
+        Task::RealData => build()
+            .and_then(|programs| real_data::run(&programs, &[]).and_then(|()| payloads::run(&programs))),
         Task::PowerCut => power_cut::run(&build()?),
         Task::Partition => partition::run(&build()?),
         Task::Firmware => firmware::run(&build()?),
@@ -97,6 +103,17 @@ fn under(wrapper: &[&str], command: &Command) -> Command {
     let mut outer = Command::new(wrapper[0]);
     outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
     outer
+}
+
+/// Python with one package, which is installed the first time.
+fn python_with(package: &str) -> Result<Command> {
+    let venv = target_dir()?.join("python").join(package);
+    if !venv.join("ready").exists() {
+        output_of(Command::new("python3").args(["-m", "venv"]).arg(&venv))?;
+        output_of(Command::new(venv.join("bin/python")).args(["-m", "pip", "install", "--quiet", package]))?;
+        std::fs::write(venv.join("ready"), "")?;
+    }
+    Ok(Command::new(venv.join("bin/python")))
 }
 
 fn output_of(command: &mut Command) -> Result<String> {

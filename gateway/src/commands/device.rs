@@ -11,7 +11,7 @@ use longhaul_tls::{Authority, Certificate, Own, PasswordHash, Purpose};
 use serde_json::json;
 
 use crate::Config;
-use crate::devices::{self, ANY_CERTIFICATE, Entry, List};
+use crate::access::devices::{self, ANY_CERTIFICATE, Entry, List};
 
 const PASSWORD_BYTES: std::ops::RangeInclusive<usize> = 8..=1024;
 
@@ -93,7 +93,7 @@ impl Add {
                 PASSWORD_BYTES.start(),
                 PASSWORD_BYTES.end()
             );
-            entry.password = Some(PasswordHash::of(password.as_bytes()));
+            entry.password = Some(Arc::new(PasswordHash::of(password.as_bytes()).into()));
         } else if let Some(dir) = &self.certificate {
             let pair = device_ca(config)?.issue(&Purpose::Device { name })?;
             entry.certificate =
@@ -102,7 +102,8 @@ impl Add {
         } else if self.any_certificate {
             entry.certificate = Some(ANY_CERTIFICATE.into());
         } else {
-            (shown, entry.password) = Some(PasswordHash::generate()).unzip();
+            let (password, hash) = PasswordHash::generate();
+            (shown, entry.password) = (Some(password), Some(Arc::new(hash.into())));
         }
         edit(&config.devices_file, |list| {
             let old = list.insert(name.clone(), Arc::new(entry));

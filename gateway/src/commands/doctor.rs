@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::status::api;
 use crate::Config;
-use crate::devices::Devices;
+use crate::access::Access as Logins;
 use crate::spool::timeline::agree;
 use crate::uplink::Uplink;
 
@@ -71,7 +71,8 @@ pub(super) async fn run(args: &ConfigArgs) -> Result<()> {
 fn load(args: &ConfigArgs) -> Result<(Config, Uplink)> {
     let config = Config::load(args)?;
     let check = || {
-        let clients = Devices::open(&config.devices_file)?.as_clients();
+        let clients = Logins::open(&config)?.as_clients();
+        config.routes().and(config.broker_limits()).and(config.source())?;
         config.mqtt_limits().and(config.spool_bytes()).and(config.http.check("http", Clients::WithTokens))?;
         config
             .device_listeners()?
@@ -150,11 +151,11 @@ fn check_own_certificate(config: &Config, uplink: &Uplink, now: Timestamp) -> Re
     let Some(Identity::Gateway { name, keyspace }) = own.identity else {
         anyhow::bail!("`uplink.cert` is no gateway's certificate: get one with `longhaul-gateway enroll`");
     };
-    ensure!(
-        keyspace == config.keyspace,
-        "`uplink.cert` grants the keyspace {keyspace:?}, and `keyspace` is {:?}: make them the same",
-        config.keyspace
-    );
+    if let Some(other) = config.routes()?.keyspaces().into_iter().find(|used| !keyspace.contains(used)) {
+        anyhow::bail!(
+            "`uplink.cert` grants the keyspace \"{keyspace}\", and the config writes to {other:?}: change that `keyspace`, or enroll with a token that grants it"
+        );
+    }
     let end = Rfc3339(own.valid.last);
     Ok(if name != config.name {
         Warning(format!("the cluster knows this gateway as {name}, by its certificate: set `name` to that"))

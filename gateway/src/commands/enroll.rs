@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use longhaul_codec::greeting::{Greeting, Welcome};
 use longhaul_console::{Files, LOOPBACK_HOSTS, own_key, say};
-use longhaul_core::{KeyspaceName, Timestamp};
+use longhaul_core::{Keyspaces, Timestamp};
 use longhaul_daemon::{ConfigArgs, split_addresses};
 use longhaul_tls::{Authority, Certificate, Identity, Purpose, SecretHash, Token, new_secret};
 
@@ -111,7 +111,7 @@ async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
         config,
         GatewayToml {
             name,
-            keyspace: &keyspace,
+            keyspace: keyspace.main(),
             hash,
             listen,
             plain: None,
@@ -145,16 +145,16 @@ async fn enroll_again(token: &Token, config: PathBuf) -> Result<()> {
     }
     std::fs::remove_file(new_key)?;
     let granted = keyspace_of(&certificate)?;
-    if granted != keyspace {
+    if !granted.contains(&keyspace) {
         eprintln!(
-            "The certificate grants the keyspace {granted:?}, and the config says {keyspace:?}. Readings for that one are held."
+            "The certificate grants the keyspace \"{granted}\", and the config says {keyspace:?}. Readings for that one are held."
         );
     }
     eprintln!("{name} has a new key and certificate. If it is running, it uses them within seconds.");
     Ok(())
 }
 
-fn keyspace_of(certificate: &str) -> Result<KeyspaceName> {
+fn keyspace_of(certificate: &str) -> Result<Keyspaces> {
     match Certificate::from_pem(certificate).and_then(|own| own.identity) {
         Some(Identity::Gateway { keyspace, .. }) => Ok(keyspace),
         _ => bail!("the node sent no gateway's certificate"),

@@ -3,6 +3,7 @@
 mod device;
 mod doctor;
 mod enroll;
+mod explain;
 mod status;
 
 use std::process::ExitCode;
@@ -40,6 +41,8 @@ enum Command {
     Status(status::Output),
     /// Check the config, disk, clock, certificates and uplink, and name the remedies
     Doctor,
+    /// Show which route a message matches, and what would be stored or why nothing would
+    Explain(explain::Args),
     /// List, retry or discard what the cluster refused for good
     #[command(subcommand)]
     Rejected(status::Rejected),
@@ -69,6 +72,7 @@ fn run(Cli { command, config, set }: Cli) -> Result<()> {
         Some(Command::Device(command)) => device::run(command, &args?),
         Some(Command::Status(output)) => status::status(&output, &args?),
         Some(Command::Doctor) => runtime.block_on(doctor::run(&args?)),
+        Some(Command::Explain(explain)) => explain::run(&explain, args.ok().as_ref()),
         Some(Command::Rejected(command)) => status::rejected(&command, &args?),
         Some(Command::Unreadable(output)) => status::unreadable(&output, &args?),
     }

@@ -59,6 +59,7 @@ pub(super) fn status(output: &Output, args: &ConfigArgs) -> Result<()> {
         ("certificate", format!("until {}", cell(&status["certificate_ends"]))),
         ("time", known(&status["time"], &|time| time).unwrap_or("not confirmed yet".into())),
         ("devices", format!("{} connected", status["devices"])),
+        ("broker", cell(&status["broker"]).replace(':', " ")),
         ("readings", cell(&status["readings"]).replace(':', " ")),
         ("messages", cell(&status["messages"]).replace(':', " ")),
         (

@@ -4,7 +4,7 @@
 //! that commit's number, while the next buffer fills. A slow disk thus costs latency and not throughput.
 
 mod clock;
-mod device;
+mod feed;
 mod sessions;
 mod ticket;
 
@@ -12,21 +12,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use longhaul_core::{ArrivalClock, HybridClock, KeyspaceName, Stamp, Timestamp};
-use longhaul_formats::WriteOptions;
+use longhaul_core::{ArrivalClock, HybridClock, Stamp, Timestamp};
+use longhaul_formats::Routes;
 use longhaul_log::{RECORD_OVERHEAD_BYTES, Record};
 use longhaul_mqtt::Stall;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use crate::devices::{Devices, List};
+use crate::Board;
 use crate::spool::Spool;
 use crate::spool::record::RecordWriter;
 use crate::spool::timeline::Guess;
-use crate::{Board, Config};
 use clock::Witnesses;
+pub(crate) use feed::{Feed, Sender, Taken, digest_of};
 use sessions::Sessions;
 pub(crate) use sessions::StoredSession;
+pub(crate) use ticket::Ticket;
 
 /// A record is lost whole if it is damaged, so this bounds what one bad sector costs.
 const RECORD_BYTES: usize = 16 << 10;
@@ -39,9 +40,7 @@ pub(crate) struct Intake {
     pub(crate) spool: Arc<Spool>,
     pub(crate) board: Arc<dyn Board>,
     witnesses: Mutex<Witnesses>,
-    pub(crate) devices: Devices,
-    keyspace: KeyspaceName,
-    defaults: WriteOptions,
+    pub(crate) routes: Routes,
     buffer: Mutex<Buffer>,
     has_work: Condvar,
     /// The number of the last commit that is on disk.
@@ -86,9 +85,9 @@ impl Intake {
     pub(crate) fn new(
         spool: Arc<Spool>,
         board: Arc<dyn Board>,
-        devices: Devices,
+        routes: Routes,
         sessions: Vec<StoredSession>,
-        config: &Config,
+        trusts_wall: bool,
     ) -> Self {
         let by_wall = clock::by_wall(&*board);
         let guess = spool.change_timeline(|timeline, last| {
@@ -111,10 +110,9 @@ impl Intake {
             is_closed: false,
         };
         let (has_work, synced, progress) = Default::default();
-        let (keyspace, defaults, buffer) = (config.keyspace.clone(), config.defaults, Mutex::new(buffer));
-        let witnesses = Mutex::new(Witnesses { trusts_wall: config.trust_clock, by_cluster: None });
-        let intake =
-            Self { spool, board, witnesses, devices, keyspace, defaults, buffer, has_work, synced, progress };
+        let buffer = Mutex::new(buffer);
+        let witnesses = Mutex::new(Witnesses { trusts_wall, by_cluster: None });
+        let intake = Self { spool, board, witnesses, routes, buffer, has_work, synced, progress };
         intake.check_clock();
         intake
     }
@@ -142,12 +140,14 @@ impl Intake {
         self.buffer.lock().stamps.observe(stamp);
     }
 
-    pub(crate) fn close_outdated_logins(&self, list: &List) {
-        self.buffer.lock().sessions.close_outdated(list);
+    /// Releases a packet id, and returns the commit that makes this durable. The room for the note was counted with
+    /// the message, so this never stalls.
+    pub(crate) fn release(&self, client: &str, packet_id: u16) -> u64 {
+        self.note(|buffer| buffer.sessions.release(client, packet_id, &mut buffer.open))
     }
 
-    pub(crate) fn connected_devices(&self) -> usize {
-        self.buffer.lock().sessions.connected()
+    pub(crate) fn forget_session(&self, client: &str) {
+        self.note(|buffer| buffer.sessions.forget(client, &mut buffer.open));
     }
 
     pub(crate) fn close(&self) {
@@ -193,19 +193,23 @@ impl Intake {
         }
     }
 
+    fn note(&self, append: impl FnOnce(&mut Buffer)) -> u64 {
+        let mut buffer = self.buffer.lock();
+        append(&mut buffer);
+        self.end_message(buffer)
+    }
+
     /// Whether `bytes` more may be appended now.
-    fn check_room(&self, buffer: &Buffer, bytes: u64) -> Result<(), Stall> {
-        if buffer.health.disk_error.is_some() || !self.fits_quota(buffer, bytes) {
+    fn check_room(&self, buffer: &mut Buffer, bytes: u64) -> Result<(), Stall> {
+        let is_full = self.spool.bytes() + buffer.unsynced_bytes() + bytes > self.spool.intake_bytes();
+        buffer.health.is_full |= is_full;
+        if is_full || buffer.health.disk_error.is_some() {
             Err(Stall::Full)
         } else if buffer.unsynced_bytes() >= UNSYNCED_BYTES.min(self.spool.segment_bytes()) {
             Err(Stall::Busy)
         } else {
             Ok(())
         }
-    }
-
-    fn fits_quota(&self, buffer: &Buffer, bytes: u64) -> bool {
-        self.spool.bytes() + buffer.unsynced_bytes() + bytes <= self.spool.intake_bytes()
     }
 
     /// Ends one message's appends, and returns the number of the commit that will make them durable.

@@ -1,5 +1,6 @@
 //! What a message's ack waits for, and what it then says.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,7 +8,7 @@ use longhaul_core::frame::{MAX_TIME_BYTES, TIME_TOPIC, write_time};
 use longhaul_mqtt::{Reason, Reply};
 use tokio::sync::oneshot;
 
-use super::device::Device;
+use super::Feed;
 use crate::spool::{Fate, Lane, Target};
 
 #[derive(Default)]
@@ -35,9 +36,33 @@ pub(super) struct Original {
 
 pub(super) type Problem = (Reason, String);
 
-impl Device {
-    /// For a message that is synced.
-    pub(super) async fn reply_with(&self, more: &mut More) -> Reply {
+impl Ticket {
+    pub(crate) fn after(commit: u64) -> Self {
+        Self { commit, more: None }
+    }
+
+    pub(crate) fn for_time() -> Self {
+        Self { commit: 0, more: Some(Box::new(More { asks_time: true, ..More::default() })) }
+    }
+
+    /// What the ack will say, if that is not plain success.
+    pub(crate) fn problem(&mut self) -> Option<&mut Problem> {
+        self.more.as_mut()?.problem.as_mut()
+    }
+}
+
+impl Feed {
+    /// May be dropped and called again with the same ticket.
+    pub(crate) async fn reply(&self, ticket: &mut Ticket) -> Reply {
+        let commit = ticket.commit;
+        self.intake.wait_until(|| self.intake.synced.load(Ordering::Acquire) >= commit).await;
+        // The message is synced to the spool, which is all that a plain ack promises.
+        let Some(more) = &mut ticket.more else { return Reply::Accepted };
+        // Boxed, or it would weigh on every connection.
+        Box::pin(self.reply_with(more)).await
+    }
+
+    async fn reply_with(&self, more: &mut More) -> Reply {
         if more.asks_time {
             let payload =
                 Bytes::copy_from_slice(write_time(self.intake.sure_time(), &mut [0; MAX_TIME_BYTES]));
@@ -61,7 +86,7 @@ impl Device {
             let status = self.intake.spool.status();
             if status.ledger.losses() != *losses {
                 // The first copy may be among them, so the next is taken as new.
-                self.forget(*packet_id);
+                self.intake.release(&self.sender.key, *packet_id);
                 return Reply::Close(
                     "the first copy of this message may not be stored: send it again".into(),
                 );
@@ -74,11 +99,6 @@ impl Device {
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        match more.problem.take() {
-            None => Reply::Accepted,
-            // The client would take any ack for success.
-            Some((Reason::NotAuthorized, reason)) if !self.has_reason_codes => Reply::Close(reason),
-            Some((code, reason)) => Reply::Explained(code, reason),
-        }
+        more.problem.take().map_or(Reply::Accepted, |(code, reason)| Reply::Explained(code, reason))
     }
 }

@@ -36,8 +36,11 @@ impl Link {
     ) -> anyhow::Result<Self> {
         let (client, events) = AsyncClient::new(options(name, host, port, tls), QUEUE_PACKETS);
         let (sender, packets) = mpsc::channel(QUEUE_PACKETS);
-        let mut link =
-            Self { client, packets, _socket: AbortOnDropHandle::new(tokio::spawn(pump(events, sender))) };
+        let mut link = Self {
+            client,
+            packets,
+            _socket: AbortOnDropHandle::new(tokio::spawn(pump(events, sender, payload_of))),
+        };
         link.next_packet().await.map(|_| link)
     }
 
@@ -107,18 +110,31 @@ fn options(name: &str, host: &str, port: u16, tls: &TlsConfiguration) -> MqttOpt
     options
 }
 
-/// Passes on an empty payload for the CONNACK, then each message from the node, and at last the error.
-async fn pump(mut events: EventLoop, sender: mpsc::Sender<Result<Bytes, ConnectionError>>) {
+/// Passes on what `pick` makes of each packet that comes, and at last the error. Polling rumqttc is not safe to cancel.
+pub(crate) async fn pump<T>(
+    mut events: EventLoop,
+    sender: mpsc::Sender<Result<T, ConnectionError>>,
+    pick: fn(Incoming) -> Option<T>,
+) {
     loop {
         let packet = match events.poll().await {
-            Ok(Event::Incoming(Incoming::ConnAck(_))) => Ok(Bytes::new()),
-            Ok(Event::Incoming(Incoming::Publish(publish))) => Ok(publish.payload),
-            Ok(_) => continue,
-            Err(error) => Err(error),
+            Ok(Event::Incoming(packet)) => pick(packet).map(Ok),
+            Ok(Event::Outgoing(_)) => None,
+            Err(error) => Some(Err(error)),
         };
+        let Some(packet) = packet else { continue };
         let has_ended = packet.is_err();
         if sender.send(packet).await.is_err() || has_ended {
             return;
         }
+    }
+}
+
+/// An empty one stands for the CONNACK.
+fn payload_of(packet: Incoming) -> Option<Bytes> {
+    match packet {
+        Incoming::ConnAck(_) => Some(Bytes::new()),
+        Incoming::Publish(publish) => Some(publish.payload),
+        _ => None,
     }
 }

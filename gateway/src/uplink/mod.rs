@@ -241,7 +241,7 @@ impl Uplink {
 
 /// The newest value of each series in the backlog. They go at `ONE`, since their own levels are met when
 /// they go again in their turn.
-fn newest_waiting(Shared { spool, local, config, .. }: &Shared) -> anyhow::Result<Vec<(Write, usize)>> {
+fn newest_waiting(Shared { spool, local, intake, .. }: &Shared) -> anyhow::Result<Vec<(Write, usize)>> {
     let is_unsent = |lane: &Lane| matches!(lane, Lane::Intake | Lane::Backlog);
     let unsent: u64 = spool
         .status()
@@ -255,11 +255,14 @@ fn newest_waiting(Shared { spool, local, config, .. }: &Shared) -> anyhow::Resul
     };
     // What an eviction has spared lies behind newer readings.
     let since = if spool.ledger().evicted > 0 { Stamp::default() } else { Stamp(since) };
-    let blocks = local.lock().latest_since(&config.keyspace, since, NEWEST_READINGS)?;
-    let write = |(block, readings)| {
-        (Write { keyspace: config.keyspace.clone(), level: Consistency::One, block }, readings)
-    };
-    Ok(blocks.into_iter().map(write).collect())
+    let mut writes = Vec::new();
+    for keyspace in intake.routes.keyspaces() {
+        let write = |(block, readings)| {
+            (Write { keyspace: keyspace.clone(), level: Consistency::One, block }, readings)
+        };
+        writes.extend(local.lock().latest_since(keyspace, since, NEWEST_READINGS)?.into_iter().map(write));
+    }
+    Ok(writes)
 }
 
 /// Jitter keeps a fleet from returning all at once.

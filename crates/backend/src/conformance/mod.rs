@@ -69,7 +69,7 @@ impl Case<'_> {
         };
         let holds_key = || self.backend.catalog().expect("a catalog").gateways.holds_key("barn", [2; 32]);
         change(GatewayChange::Invite {
-            keyspace: Some(self.keyspace.name.clone()),
+            keyspace: self.keyspace.name.parse().ok(),
             token: [1; 32],
             expires: Timestamp::NEVER,
         })

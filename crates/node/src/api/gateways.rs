@@ -8,7 +8,7 @@ use axum::extract::Path;
 use axum::http::{StatusCode, Uri};
 use longhaul_backend::{Change, GatewayChange, GatewayReport, Role, Standing, require_plain_name};
 use longhaul_codec::greeting::HEALTH_EVERY_SECONDS;
-use longhaul_core::{KeyspaceName, MICROS_PER_SECOND, Timestamp, Ttl};
+use longhaul_core::{Keyspaces, MICROS_PER_SECOND, Timestamp, Ttl};
 use longhaul_daemon::{now, split_addresses};
 use longhaul_formats::Rfc3339;
 use longhaul_http::{Params, Problem};
@@ -28,7 +28,7 @@ const SILENCE_MICROS: i64 = 3 * HEALTH_EVERY_SECONDS as i64 * MICROS_PER_SECOND;
 #[serde(deny_unknown_fields)]
 struct NewGateway {
     name: String,
-    keyspace: Option<KeyspaceName>,
+    keyspace: Option<Keyspaces>,
     #[serde(default)]
     nodes: Vec<String>,
     ttl: Option<Ttl>,
@@ -36,7 +36,7 @@ struct NewGateway {
 
 pub(super) struct Listed {
     pub(super) name: String,
-    keyspace: KeyspaceName,
+    keyspace: Keyspaces,
     pub(super) state: &'static str,
     pub(super) report: Option<GatewayReport>,
 }
@@ -107,11 +107,9 @@ pub(super) async fn listed(caller: &Caller) -> Result<Vec<Listed>, Problem> {
     let mut newest = BTreeMap::new();
     newest.extend(reports.into_iter().map(|report| (report.name.clone(), report)));
     let catalog = caller.catalog()?;
-    let visible = catalog
-        .gateways
-        .0
-        .iter()
-        .filter(|(_, gateway)| caller.grant.allows(Role::Read, Some(&gateway.keyspace)));
+    let visible = catalog.gateways.0.iter().filter(|(_, gateway)| {
+        gateway.keyspace.iter().all(|keyspace| caller.grant.allows(Role::Read, Some(keyspace)))
+    });
     let is_heard =
         |report: &GatewayReport| report.is_connected && now() < report.heard.plus_micros(SILENCE_MICROS);
     let list = visible.map(|(name, gateway)| {

@@ -1,4 +1,4 @@
-//! The load: trucks that each publish at QoS 1, with a fixed number of messages in flight.
+//! The load: trucks that each publish, at QoS 1 with a fixed number of messages in flight.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,21 +18,52 @@ pub(crate) struct Truck {
     packets: Vec<u8>,
     /// Where each packet begins, and where the last ends.
     bounds: Vec<usize>,
+    qos: u8,
 }
 
-/// A message a second from each truck: `seq` counts, and the other four values walk at random.
+/// One second of one truck: `seq` counts, and the other four values walk at random.
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub(super) truck: usize,
+    pub(super) seq: usize,
+    pub(super) ms: i64,
+    pub(super) rpm: i64,
+    pub(super) coolant: f64,
+    pub(super) lat: f64,
+    pub(super) lon: f64,
+}
+
+/// Makes a topic and a payload.
+pub(super) type Encode = fn(Sample) -> (String, Vec<u8>);
+
+pub(super) fn json(Sample { truck, seq, ms, rpm, coolant, lat, lon }: Sample) -> (String, Vec<u8>) {
+    let payload =
+        format!(r#"{{"ts":{ms},"seq":{seq},"rpm":{rpm},"coolant":{coolant},"lat":{lat},"lon":{lon}}}"#);
+    (format!("sensors/truck-{truck}"), payload.into())
+}
+
 pub(crate) fn trucks(count: usize, messages_each: usize) -> Vec<Arc<Truck>> {
     trucks_until(count, messages_each, 0)
 }
 
 pub(crate) fn trucks_until(count: usize, messages_each: usize, seconds_ago: usize) -> Vec<Arc<Truck>> {
+    trucks_as(count, messages_each, seconds_ago, 1, json)
+}
+
+pub(super) fn trucks_as(
+    count: usize,
+    messages_each: usize,
+    seconds_ago: usize,
+    qos: u8,
+    encode: Encode,
+) -> Vec<Arc<Truck>> {
     let start_ms = jiff::Timestamp::now().as_millisecond() - 1000 * (messages_each + seconds_ago) as i64;
     let truck = |number: usize| {
-        let (rng, topic) = (&mut Rng::with_seed(number as u64), format!("sensors/truck-{number}"));
+        let rng = &mut Rng::with_seed(number as u64);
         let (mut rpm, mut coolant, mut lat, mut lon) =
             (1500, 880, rng.i64(47_000_000..54_000_000), rng.i64(6_000_000..14_000_000));
         let (mut truck, first_ms) =
-            (Truck { packets: Vec::new(), bounds: vec![0] }, start_ms - rng.i64(0..1000));
+            (Truck { packets: Vec::new(), bounds: vec![0], qos }, start_ms - rng.i64(0..1000));
         for seq in 0..messages_each {
             (rpm, coolant, lat, lon) = (
                 rpm + rng.i64(-40..=40),
@@ -40,19 +71,10 @@ pub(crate) fn trucks_until(count: usize, messages_each: usize, seconds_ago: usiz
                 lat + rng.i64(-200..=200),
                 lon + rng.i64(-200..=200),
             );
-            let (ts, coolant, lat, lon) =
+            let (ms, coolant, lat, lon) =
                 (first_ms + 1000 * seq as i64, coolant as f64 / 10.0, lat as f64 / 1e6, lon as f64 / 1e6);
-            let payload = format!(
-                r#"{{"ts":{ts},"seq":{seq},"rpm":{rpm},"coolant":{coolant},"lat":{lat},"lon":{lon}}}"#
-            );
-            truck.packets.extend(publish_packet(
-                Version::V311,
-                1,
-                packet_id(seq),
-                &topic,
-                payload.as_bytes(),
-                &[],
-            ));
+            let (topic, payload) = encode(Sample { truck: number, seq, ms, rpm, coolant, lat, lon });
+            truck.packets.extend(publish_packet(Version::V311, qos, packet_id(seq), &topic, &payload, &[]));
             truck.bounds.push(truck.packets.len());
         }
         Arc::new(truck)
@@ -78,6 +100,11 @@ pub(crate) fn publish(address: &str, trucks: &[Arc<Truck>], in_flight: usize) ->
 }
 
 async fn drive(mut socket: TcpStream, truck: Arc<Truck>, in_flight: usize) -> Result<()> {
+    if truck.qos == 0 {
+        // A ping's answer shows that the server has read them all.
+        socket.write_all(&truck.packets).await.and(socket.write_all(&[0xc0, 0]).await)?;
+        return Ok(socket.read_exact(&mut [0; 2]).await.map(drop)?);
+    }
     let (total, mut sent, mut acknowledged) = (truck.bounds.len() - 1, 0, 0);
     let mut acks = Vec::with_capacity((in_flight + 1) * PUBACK_BYTES);
     while acknowledged < total {

@@ -1,9 +1,11 @@
 //! The gateway beside Mosquitto, in one run: trucks publish while the uplink is down, and then the
 //! backlog drains. Both are checked to deliver every message.
 
+mod fan_out;
 mod firmware;
+mod formats;
 pub(crate) mod load;
-mod mosquitto;
+pub(crate) mod mosquitto;
 pub(crate) mod node;
 
 use std::path::PathBuf;
@@ -50,6 +52,12 @@ pub(crate) struct Args {
     /// Measure the sensor library emptying its flash instead
     #[arg(long)]
     firmware: bool,
+    /// Measure delivery to this many subscribers instead
+    #[arg(long, value_name = "SUBSCRIBERS")]
+    fan_out: Option<usize>,
+    /// Measure each format instead
+    #[arg(long)]
+    formats: bool,
 }
 
 impl Args {
@@ -91,6 +99,10 @@ pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
     );
     if args.firmware {
         return firmware::run(programs, args);
+    } else if let Some(subscribers) = args.fan_out {
+        return fan_out::run(programs, args, subscribers);
+    } else if args.formats {
+        return formats::run(programs, args);
     }
     let trucks = load::trucks(args.devices, args.messages / args.devices);
     // The temporary directory may be in memory, where a sync costs nothing.
@@ -107,10 +119,7 @@ pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
         last = Some((node, cluster));
     }
 
-    println!(
-        "\n{:<24}{:>34}{:>34}{:>24}",
-        "median (range)", "Longhaul, fsync on", "Mosquitto, no fsync", "times better"
-    );
+    print_head("median (range)");
     for (title, more_is_better, figure) in FIGURES {
         let [ours, theirs] = [&ours, &theirs]
             .map(|rounds| Vec::from_iter(rounds.iter().map(|round| figure(round, args.total() as f64))));
@@ -119,7 +128,7 @@ pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
             .zip(&theirs)
             .map(|(ours, theirs)| if more_is_better { ours / theirs } else { theirs / ours })
             .collect();
-        println!("{title:<24}{:>34}{:>34}{:>24}", spread(ours), spread(theirs), spread(ratios));
+        print_row(title, [spread(ours), spread(theirs), spread(ratios)]);
     }
     let Some((node, cluster)) = last else { return Ok(()) };
     node::report(&cluster, args.devices, args.total() * READINGS_A_MESSAGE)?;
@@ -189,6 +198,20 @@ pub(crate) fn check_trucks(cluster: &Cluster, devices: usize, messages_each: usi
         ensure!(stored == serde_json::Value::from_iter(0..messages_each), "truck-{device} is not whole");
     }
     Ok(())
+}
+
+fn print_head(title: &str) {
+    println!();
+    print_row(title, ["Longhaul, fsync on", "Mosquitto, no fsync", "times better"].map(Into::into));
+}
+
+fn print_rates(title: &str, ours: Vec<f64>, theirs: Vec<f64>) {
+    let ratios = ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect();
+    print_row(title, [spread(ours), spread(theirs), spread(ratios)]);
+}
+
+fn print_row(title: &str, [ours, theirs, ratios]: [String; 3]) {
+    println!("{title:<24}{ours:>34}{theirs:>34}{ratios:>24}");
 }
 
 pub(crate) fn spread(mut values: Vec<f64>) -> String {

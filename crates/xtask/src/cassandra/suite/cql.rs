@@ -1,26 +1,17 @@
 //! What a person sees in Cassandra itself, through Apache's Python driver.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
 use longhaul_tests::{Api, Cluster, Process, Programs, Version, assert_mentions, eventually};
 use serde_json::{Value, json};
 
 use super::Scratch;
-use crate::cassandra::server::cache;
 use crate::{output_of, root};
 
 const DRIVER: &str = "cassandra-driver==3.30.1";
 
 /// The rows of each statement.
 pub(super) fn cql(cassandra: &Scratch, statements: &[&str]) -> Result<Value> {
-    let venv = cache()?.join(DRIVER);
-    if !venv.join("ready").exists() {
-        output_of(Command::new("python3").args(["-m", "venv"]).arg(&venv))?;
-        output_of(Command::new(venv.join("bin/python")).args(["-m", "pip", "install", "--quiet", DRIVER]))?;
-        std::fs::write(venv.join("ready"), "")?;
-    }
-    let mut python = Command::new(venv.join("bin/python"));
+    let mut python = crate::python_with(DRIVER)?;
     python.args([
         "-c",
         include_str!("cql.py"),

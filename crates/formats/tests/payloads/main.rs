@@ -2,27 +2,63 @@
 
 #![cfg(test)]
 
-use fastrand::Rng;
-use longhaul_core::{Consistency, MetricName, Stamp, Terms, Timestamp};
-use longhaul_formats::{Ack, Message, PayloadError, WriteOptions, read_body};
+mod formats;
+mod routes;
 
-/// Each row as `seconds: metric=value …`, and then the problem after a `!`.
-fn describe(message: &Message) -> String {
+use fastrand::Rng;
+use longhaul_core::{Consistency, DeviceId, MetricName, Stamp, Terms, Timestamp};
+use longhaul_formats::{
+    Ack, Message, PayloadError, Routes, RoutesConfig, WriteOptions, preset_names, read_body,
+};
+
+fn routes(toml: &str) -> Routes {
+    Routes::new(&toml::from_str(&format!("name = 'site'\n{toml}")).unwrap()).unwrap()
+}
+
+fn all_presets() -> Routes {
+    Routes::new(&RoutesConfig { presets: preset_names(), ..RoutesConfig::default() }).unwrap()
+}
+
+fn read(routes: &Routes, topic: &str, payload: &[u8]) -> Result<Message, PayloadError> {
+    let (found, mut message) = (routes.find(topic).expect(topic), Message::default());
+    found.read(payload, Some("sender"), found.route.options, &mut message)?;
+    found.learn(payload, &mut message);
+    Ok(message)
+}
+
+/// Each row as `device seconds: metric=value …`, and then the problem after a `!`. The device `d` is left out.
+fn describe(message: Message) -> String {
     let rows = message.rows().iter().map(|row| {
-        let time = row.time.map_or("now".into(), |time| (time.micros() / 1_000_000).to_string());
-        message.readings(row).fold(time + ":", |text, (name, value)| format!("{text} {name}={value:?}"))
+        let time = match (row.time, row.offset_micros) {
+            (Some(time), _) => (time.micros() as f64 / 1e6).to_string(),
+            (None, 0) => "now".into(),
+            (None, micros) => format!("now{:+}", micros as f64 / 1e6),
+        };
+        let head = if message.device(row) == "d" { time } else { format!("{} {time}", message.device(row)) };
+        message.readings(row).fold(head + ":", |text, (name, value)| format!("{text} {name}={value:?}"))
     });
     rows.chain(message.problem().map(|problem| format!("! {problem}"))).collect::<Vec<_>>().join(" | ")
 }
 
+/// Each case is a topic, a payload and what it gives. An expectation that ends with `…` is only the beginning.
+#[track_caller]
+fn check(routes: &Routes, cases: &[(&str, &str, &str)]) {
+    let failures = cases.iter().filter_map(|(topic, payload, expected)| {
+        let found =
+            read(routes, topic, payload.as_bytes()).map_or_else(|error| format!("!! {error}"), describe);
+        let fits = expected.strip_suffix('…').map_or(found == *expected, |start| found.starts_with(start));
+        (!fits).then(|| format!("{topic} {payload}\n  gave     {found}\n  expected {expected}\n"))
+    });
+    let failures: String = failures.collect();
+    assert!(failures.is_empty(), "\n{failures}");
+}
+
 fn json(payload: &str) -> Result<String, PayloadError> {
-    let mut message = Message::default();
-    message.read_json(payload.as_bytes(), WriteOptions::default()).map(|()| describe(&message))
+    read(&Routes::default(), "sensors/d", payload.as_bytes()).map(describe)
 }
 
 fn bare(payload: &[u8]) -> Result<String, PayloadError> {
-    let mut message = Message::default();
-    message.read_bare("m", payload, WriteOptions::default()).map(|()| describe(&message))
+    read(&Routes::default(), "sensors/d/m", payload).map(describe)
 }
 
 #[test]
@@ -38,7 +74,10 @@ fn objects_give_their_metrics_with_their_types() {
         ),
         (r#"[{"time":1,"a":1},{"a":2},{}]"#, "1: a=Int(1) | now: a=Int(2)"),
         (r#"{"timestamp":7,"ts":5,"time":6}"#, "5: timestamp=Int(7) time=Int(6)"),
-        (r#"{"ts":1798880400250000999,"a":-9223372036854775808}"#, "1798880400: a=Int(-9223372036854775808)"),
+        (
+            r#"{"ts":1798880400250000999,"a":-9223372036854775808}"#,
+            "1798880400.25: a=Int(-9223372036854775808)",
+        ),
         ("\u{feff} {\"a\":NaN,\"b\":-0.0,\"ts\":null}\r\n", "now: b=Float(-0.0)"),
         ("", ""),
         ("null", ""),
@@ -71,16 +110,15 @@ fn a_bad_part_is_named_and_costs_no_good_one() {
 
 #[test]
 fn options_hold_for_their_own_object() {
-    let mut message = Message::default();
     let payload = br#"[{"a":1,"_consistency":"each_quorum","_TTL":90,"_ack":"Cluster"},{"a":2,"_other":3}]"#;
-    message.read_json(payload, WriteOptions::default()).unwrap();
+    let message = read(&Routes::default(), "sensors/d", payload).unwrap();
     let asked =
         WriteOptions { consistency: Consistency::EachQuorum, ttl: "90s".parse().ok(), ack: Ack::Cluster };
     assert_eq!(
         message.rows().iter().map(|row| row.options).collect::<Vec<_>>(),
         [asked, WriteOptions::default()]
     );
-    assert_eq!(describe(&message), "now: a=Int(1) | now: a=Int(2) _other=Int(3)");
+    assert_eq!(describe(message), "now: a=Int(1) | now: a=Int(2) _other=Int(3)");
 }
 
 #[test]
@@ -90,7 +128,7 @@ fn each_limit_admits_its_own_size_and_refuses_one_more() {
     let long = |count| format!("[{}]", vec![r#"{"a":1}"#; count].join(","));
     let builders: [(&dyn Fn(usize) -> String, usize); 3] = [(&nested, 16), (&wide, 10_000), (&long, 250_000)];
     for (build, limit) in builders {
-        let read = |size| Message::default().read_json(build(size).as_bytes(), WriteOptions::default());
+        let read = |size| read(&Routes::default(), "sensors/d", build(size).as_bytes()).map(drop);
         assert_eq!(read(limit), Ok(()));
         assert!(matches!(read(limit + 1), Err(PayloadError::OverLimit(stated, _)) if stated == limit));
     }
@@ -116,8 +154,8 @@ fn bare_values_keep_their_types() {
         assert_eq!(bare(payload).unwrap(), expected);
     }
     assert_eq!(bare(b"\xff\xfe"), Err(PayloadError::NotUtf8));
-    assert_eq!(bare(br#"{"a":1}"#), Err(PayloadError::NotBare));
-    assert_eq!(json("21.5"), Err(PayloadError::NotObjects));
+    assert!(bare(br#"{"a":1}"#).unwrap_err().to_string().ends_with("goes to sensors/DEVICE"));
+    assert!(json("21.5").unwrap_err().to_string().ends_with("goes to sensors/DEVICE/METRIC"));
 }
 
 fn body(text: &[u8]) -> Result<usize, String> {
@@ -147,15 +185,20 @@ fn a_body_is_taken_whole_or_refused_with_the_place() {
 
 #[test]
 fn mangled_input_never_panics_and_yields_only_valid_names() {
-    let samples: [&[u8]; 3] = [
-        br#"[{"ts":"2027-01-02T09:00:00Z","a":{"b":[1,2.5e3,"x\u00e9"]},"_ttl":"30d","time":17e8},{"c":NaN,"d":true}]"#,
-        br#"{"readings":[{"device":"a","metric":"b","time":1798880400,"value":-1.5}],"next":null}"#,
-        b"\"-21.5e1\"",
+    let samples: [(&str, &[u8]); 8] = [
+        ("sensors/d", br#"[{"ts":"2027-01-02T09:00:00Z","a":{"b":[1,2.5e3,"x\u00e9"]},"_ttl":"30d","time":17e8},{"c":NaN,"d":true}]"#),
+        ("sensors/d", br#"{"readings":[{"device":"a","metric":"b","time":1798880400,"value":-1.5}],"next":null}"#),
+        ("sensors/d/m", b"\"-21.5e1\""),
+        ("rtl_433/x/events", br#"[{"model":"A","id":7,"time":"2027-01-02 09:00:00","t":"1.5"}]"#),
+        ("v1/gateway/telemetry", br#"{"a":[{"ts":1798880400,"values":{"x":1}}],"b":{"y":2}}"#),
+        ("senml/d", br#"[{"bn":"a:","bt":1.8e9,"bv":1,"n":"x","v":2,"t":-1},{"u":"V","s":1,"vs":"on"}]"#),
+        ("telegraf/d/p", "m\\ é,host=a,k=v\\,é x=1i,y=\"a\\\"b\",z=t 1798880400\nm x=2".as_bytes()),
+        ("spBv1.0/g/NBIRTH/n", &formats::birth()),
     ];
-    let (mut message, mut accepted) = (Message::default(), 0);
+    let (routes, mut accepted) = (all_presets(), 0);
     for seed in 0..100_000 {
         let rng = &mut Rng::with_seed(seed);
-        let mut bytes = rng.choice(samples).unwrap().to_vec();
+        let (topic, mut bytes) = rng.choice(samples).map(|(topic, bytes)| (topic, bytes.to_vec())).unwrap();
         for _ in 0..rng.usize(1..4) {
             let at = rng.usize(..bytes.len());
             match rng.u8(..3) {
@@ -164,9 +207,10 @@ fn mangled_input_never_panics_and_yields_only_valid_names() {
                 _ => drop(bytes.remove(at)),
             }
         }
-        let _ = (body(&bytes), bare(&bytes));
-        accepted += usize::from(message.read_json(&bytes, WriteOptions::default()).is_ok());
-        let names = message.rows().iter().flat_map(|row| message.readings(row));
+        let (_, Ok(message)) = (body(&bytes), read(&routes, topic, &bytes)) else { continue };
+        accepted += 1;
+        let rows = message.rows().iter().filter(|row| DeviceId::check(message.device(row)).is_ok());
+        let names = rows.flat_map(|row| message.readings(row));
         assert_eq!(
             names.filter(|(name, _)| MetricName::check(name).is_ok()).count(),
             message.reading_count(),

@@ -4,12 +4,12 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures_util::FutureExt;
 use longhaul_core::frame::TIME_TOPIC;
 use longhaul_mqtt::{Control, Hello, Outlet, Publish, QoS, Reason, Reply, Service, Session, Stall, Welcome};
-use longhaul_tls::SecretHash;
 
 use crate::Shared;
-use crate::access::Rights;
+use crate::access::{Rights, client_id_of, stand_in_for};
 use crate::broker::{Arrival, Handle};
 use crate::intake::{self, Feed, Sender, Taken, digest_of};
 
@@ -53,7 +53,7 @@ impl Service for Shared {
 
     async fn connect(self: Arc<Self>, hello: &Hello<'_>) -> Result<Welcome<Client>, String> {
         let (key, rights) = self.access.log_in(hello).await?;
-        let (key, name, rights) = (Arc::<str>::from(key), name_of(hello, &rights), Arc::new(rights));
+        let (name, key, rights) = (name_of(hello, &key, &rights), Arc::<str>::from(key), Arc::new(rights));
         let arrival = Arrival { key: key.clone(), name: name.clone(), rights: rights.clone(), hello };
         let feed = Feed::new(
             self.intake.clone(),
@@ -63,7 +63,7 @@ impl Service for Shared {
         if let Some(will) = hello.will.filter(|_| !has_will) {
             tracing::warn!(
                 "{:?} may not publish on {:?}, so its will is ignored",
-                hello.client_id,
+                client_id_of(&feed.sender.key),
                 &*will.publish.topic
             );
         }
@@ -82,12 +82,10 @@ impl Service for Shared {
     }
 }
 
-/// A user name that is not a device's may be a secret token, so only its hash is ever shown.
-fn name_of(hello: &Hello<'_>, rights: &Rights) -> Option<Arc<str>> {
-    let given = rights.device().or((!hello.is_id_assigned).then_some(hello.client_id));
-    given
-        .map(Into::into)
-        .or_else(|| Some(format!("user-{:.12}", SecretHash::of(hello.username?).to_string()).into()))
+/// What routes call a client.
+fn name_of(hello: &Hello<'_>, key: &str, rights: &Rights) -> Option<Arc<str>> {
+    let given = rights.device_name().or((!hello.is_id_assigned).then(|| client_id_of(key)));
+    given.map(Into::into).or_else(|| Some(stand_in_for(hello.username?).into()))
 }
 
 impl Drop for Client {
@@ -101,6 +99,10 @@ impl Session for Client {
     type Ticket = Ticket;
 
     fn publish(&mut self, publish: &Publish) -> Result<Ticket, Stall> {
+        // Its session could not hold the packet id, and the client will send the message again.
+        if publish.qos == QoS::ExactlyOnce && self.is_displaced() {
+            self.hold_up = Some(HoldUp::CutOff);
+        }
         self.check_hold_up()?;
         if publish.topic == TIME_TOPIC {
             return Ok(Ticket { intake: intake::Ticket::for_time(), ..Ticket::default() });
@@ -167,6 +169,20 @@ impl Session for Client {
             ),
             (reply, _) => reply,
         }
+    }
+
+    #[inline]
+    fn try_reply(&self, ticket: &mut Ticket) -> Option<Reply> {
+        match ticket {
+            Ticket { intake, broker_commit: 0, verdict: None } if intake.is_plain() => {
+                self.feed.is_synced(intake).then_some(Reply::Accepted)
+            }
+            _ => self.reply(ticket).now_or_never(),
+        }
+    }
+
+    fn is_spent(&self, ticket: &Ticket) -> bool {
+        ticket.intake.is_plain()
     }
 
     fn control(&mut self, control: Control) -> Result<(), &'static str> {

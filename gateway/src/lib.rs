@@ -32,7 +32,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context;
-use futures_util::future::OptionFuture;
 use longhaul_daemon::{Clients, ConfigArgs, DataDir, Listener, spawn_vital};
 use longhaul_log::{Disk, RealDisk};
 use parking_lot::Mutex;
@@ -83,8 +82,8 @@ impl Gateway {
     pub fn open(disk: Arc<dyn Disk>, board: Arc<dyn Board>, config: Config) -> anyhow::Result<Self> {
         let (mqtt_limits, max_bytes) = (config.mqtt_limits()?, config.spool_bytes()?);
         let (routes, broker_limits, mut source) =
-            (config.routes()?, config.broker_limits()?, config.source()?);
-        let (uplink, access) = (Uplink::new(&config)?, Access::open(&config)?);
+            (Arc::new(config.routes()?), config.broker_limits()?, config.source()?);
+        let (uplink, access) = (Uplink::new(&config)?, Access::open(&config, routes.clone())?);
         let data_dir = DataDir::lock(&config.data_dir)?;
         let http = config.http.bind("http", Clients::WithTokens, None)?;
         let mqtt = config
@@ -137,11 +136,8 @@ impl Gateway {
         for listener in self.mqtt {
             servers.spawn(longhaul_mqtt::serve(listener, shared.clone(), self.mqtt_limits, stop.clone()));
         }
-        let (own, own_stop) = (shared.clone(), stop.clone());
-        servers.spawn(async move {
-            let subscribe = OptionFuture::from(own.source.as_ref().map(|source| source.run(&own, &own_stop)));
-            tokio::join!(own.tick_until(&own_stop), subscribe);
-        });
+        servers.spawn(shared.clone().tick_until(stop.clone()));
+        servers.spawn(source::run(shared.clone(), stop.clone()));
         tracing::info!(
             "{} is serving, with {} readings pending",
             shared.config.name,

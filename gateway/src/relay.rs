@@ -1,5 +1,6 @@
 //! What passes between the broker and the routes with no client behind it: wills, and Sparkplug's births and requests.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use longhaul_formats::{BIRTHS_TOPIC, Message, Notice};
@@ -14,7 +15,7 @@ use crate::intake::{Feed, Sender};
 const TICK: Duration = Duration::from_millis(200);
 
 impl Shared {
-    pub(crate) async fn tick_until(&self, stop: &CancellationToken) {
+    pub(crate) async fn tick_until(self: Arc<Self>, stop: CancellationToken) {
         loop {
             self.broker.tick();
             self.follow_broker();
@@ -48,7 +49,8 @@ impl Shared {
     /// Tells the routes again what births have told them before.
     pub(crate) fn recall_births(&self) {
         let message = &mut Message::default();
-        for (topic, payload) in self.broker.retained_under(BIRTHS_TOPIC) {
+        // Backwards, so that a node's birth comes before those of its devices.
+        for (topic, payload) in self.broker.retained_under(BIRTHS_TOPIC).into_iter().rev() {
             if let Some(found) = self.intake.routes.find(&topic)
                 && found.read(&payload, None, found.route.options, message).is_ok()
             {

@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -71,6 +72,19 @@ struct Subscriber<'a> {
     stall: Option<Stall>,
     /// With the packet id that each is for.
     tickets: VecDeque<(u16, Ticket)>,
+}
+
+pub(crate) async fn run(gateway: Arc<Shared>, stop: CancellationToken) {
+    let Some(source) = &gateway.source else { return };
+    while let Err(error) = source.subscribe(&gateway, &stop).await {
+        let error = error.to_string();
+        if source.error.lock().replace(error.clone()).as_ref() != Some(&error) {
+            tracing::warn!("cannot take readings from `source.address`: {error}");
+        }
+        if stop.run_until_cancelled(tokio::time::sleep(RETRY_PAUSE)).await.is_none() {
+            return;
+        }
+    }
 }
 
 impl Source {
@@ -155,18 +169,6 @@ impl Source {
 
     pub(crate) fn error(&self) -> Option<String> {
         self.error.lock().clone()
-    }
-
-    pub(crate) async fn run(&self, gateway: &Shared, stop: &CancellationToken) {
-        while let Err(error) = self.subscribe(gateway, stop).await {
-            let error = error.to_string();
-            if self.error.lock().replace(error.clone()).as_ref() != Some(&error) {
-                tracing::warn!("cannot take readings from `source.address`: {error}");
-            }
-            if stop.run_until_cancelled(tokio::time::sleep(RETRY_PAUSE)).await.is_none() {
-                return;
-            }
-        }
     }
 
     /// A fresh client for each connection: the broker sends again whatever was not acknowledged.

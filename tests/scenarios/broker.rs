@@ -67,6 +67,17 @@ fn a_full_spool_holds_back_only_readings_that_await_an_ack() {
 }
 
 #[test]
+fn qos_0_is_delivered_behind_an_ack_that_waits_for_the_cluster() {
+    let cluster = cluster();
+    let _gateway = cluster.start_gateway(&[]);
+    let (mut device, mut subscriber) = (cluster.device(V5), cluster.device(V5));
+    subscriber.subscribe("t", 0);
+    device.start_publish(1, "sensors/d/n", "1", &[("ack", "cluster")]).unwrap();
+    device.send(&publish_packet(V5, 0, 0, "t", b"x", &[]).repeat(10_000)).unwrap();
+    assert!((0..10_000).all(|_| subscriber.delivery() == "t x"));
+}
+
+#[test]
 fn a_subscriber_that_never_reads_has_a_bounded_queue_and_another_misses_nothing() {
     let cluster = cluster();
     let _gateway = cluster.start_gateway(&["broker.max_queued_bytes=1MiB"]);
@@ -105,16 +116,27 @@ fn a_payload_that_holds_no_readings_still_reaches_its_subscribers() {
 #[test]
 fn a_device_reads_and_writes_only_its_own_topics() {
     let cluster = cluster();
-    let _gateway = cluster.start_gateway(&[r#"presets=["rtl_433"]"#]);
-    let password = cluster.gateway_cli(&["device", "add", "pump", "--publish-as", "Acme/*"]).unwrap();
+    let _gateway = cluster.start_gateway(&[r#"presets=["rtl_433", "tasmota", "telegraf"]"#]);
+    let password = cluster
+        .gateway_cli(&["device", "add", "pump", "--publish-as", "Acme/*", "--publish-as", "sens*"])
+        .unwrap();
     let (mut pump, mut local) = (log_in(&cluster, V5, "pump", password.trim()).unwrap(), cluster.device(V5));
     local.retain("secrets/key", "1");
     let events = |model| ("rtl_433/pi/events", json!({"model": model, "id": 1, "t": 2}).to_string());
-    let sent =
-        [("tele/pump/LWT", "up".into()), events("Acme"), events("Other"), ("cmnd/fan/pump", "on".into())];
-    assert_eq!(sent.map(|(topic, payload)| pump.publish(topic, payload, &[])), [0x10, 0, 0x87, 0x87]);
+    let sent = [
+        ("tele/pump/LWT", "up".into()),
+        events("Acme"),
+        events("Other"),
+        ("cmnd/fan/pump", "on".into()),
+        ("telegraf/fan/cpu", "cpu,host=pump x=1".into()),
+        ("pump/status", "up".into()),
+    ];
+    assert_eq!(
+        sent.map(|(topic, payload)| pump.publish(topic, payload, &[])),
+        [0x10, 0, 0x87, 0x87, 0x87, 0x10]
+    );
     pump.subscribe("#", 0);
-    for topic in ["sensors/fan/pump", "pumpkin/x", "cmnd/pump/run"] {
+    for topic in ["sensors/fan/pump", "pumpkin/x", "hall/pump/x", "sensors", "cmnd/pump/run"] {
         local.publish(topic, "1", &[]);
     }
     assert_eq!(pump.delivery(), "cmnd/pump/run 1");

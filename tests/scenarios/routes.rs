@@ -50,7 +50,7 @@ fn a_route_writes_to_another_keyspace_once_the_gateway_is_granted_it() {
 fn a_device_that_only_its_connection_names_is_never_named_by_its_token() {
     let cluster = cluster();
     let _gateway = cluster.start_gateway(&[r#"presets=["thingsboard"]"#]);
-    for client_id in ["genset", "", ""] {
+    for client_id in ["genset", "", "abc", "TbDev"] {
         let device =
             Device::log_in(&cluster.file.gateways[0].mqtt, None, V5, (client_id, true), Some(("abc", "")));
         assert_eq!(device.unwrap().publish("v1/devices/me/telemetry", r#"{"rpm":1}"#, &[]), 0);

@@ -142,6 +142,18 @@ fn read_row(reader: &mut Reader<'_>, json: &mut Jiter<'_>, path: &mut String) ->
     Ok(())
 }
 
+/// Why reading ahead ends early.
+enum Stop {
+    AllFound,
+    Failed(PayloadError),
+}
+
+impl<E: Into<PayloadError>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 /// Reads ahead for the fields that the route goes by, and names the row's device and the stem of its metrics.
 /// `false` if the row is to be skipped.
 fn name_row(
@@ -155,7 +167,7 @@ fn name_row(
     if !picks.is_empty() {
         path.clear();
         let enters = |path: &str, _| picks.iter().any(|pick| pick.starts_with(path));
-        walk(json, Peek::Object, path, 0, &enters, &mut |path, value| {
+        let walked = walk(json, Peek::Object, path, 0, &enters, &mut |path, value| {
             if let Some(place) = picks.iter().position(|pick| pick == path) {
                 picked[place] = value.ok().map(|value| match value {
                     Value::Text(text) => text.trim().into(),
@@ -164,8 +176,11 @@ fn name_row(
                     Value::Bool(bool) => bool.to_string(),
                 });
             }
-            Ok(())
-        })?;
+            if picked.iter().all(Option::is_some) { Err(Stop::AllFound) } else { Ok(()) }
+        });
+        if let Err(Stop::Failed(error)) = walked {
+            return Err(error);
+        }
     }
     let field = |name: &str| picked[picks.iter().position(|pick| pick == name)?].as_deref();
     let is_met =
@@ -175,7 +190,8 @@ fn name_row(
         return Ok(false);
     }
     Ok(reader.name_part(field)?.is_some()
-        && reader.name_metric(field, stem).map_err(|error| reader.message.note_problem(error)).is_ok())
+        && (!reader.route.has_stem()
+            || reader.name_metric(field, stem).map_err(|error| reader.message.note_problem(error)).is_ok()))
 }
 
 fn set_option(options: &mut WriteOptions, option: &str, value: Scalar<'_>) -> Result<(), String> {
@@ -194,16 +210,16 @@ fn borrowed(value: &Result<Value<String>, Unstorable>) -> Scalar<'_> {
 
 /// Gives `leaf` each value in an object or array, under the keys and indexes that lead to it, joined with dots.
 /// What it does not enter counts as one value.
-fn walk(
+fn walk<E: From<JiterError> + From<PayloadError>>(
     json: &mut Jiter<'_>,
     kind: Peek,
     path: &mut String,
     depth: usize,
     enters: &impl Fn(&str, Peek) -> bool,
-    leaf: &mut impl FnMut(&str, Scalar<'_>) -> Result<(), PayloadError>,
-) -> Result<(), PayloadError> {
+    leaf: &mut impl FnMut(&str, Scalar<'_>) -> Result<(), E>,
+) -> Result<(), E> {
     if depth == MAX_DEPTH {
-        return Err(PayloadError::OverLimit(MAX_DEPTH, "levels of nesting"));
+        return Err(PayloadError::OverLimit(MAX_DEPTH, "levels of nesting").into());
     }
     if depth > 0 {
         path.push('.');

@@ -47,11 +47,30 @@ pub(crate) fn from_json<'a>(json: &'a mut Jiter<'_>, peek: Peek) -> Result<Scala
         Peek::True | Peek::False => Ok(Value::Bool(json.known_bool(peek)?)),
         Peek::String => text(json.known_str()?),
         Peek::Array | Peek::Object => json.known_skip(peek).map(|()| Err(Unstorable::Nested))?,
-        _ => str::from_utf8(json.known_number_bytes(peek)?)
-            .ok()
-            .and_then(number)
-            .unwrap_or(Err(Unstorable::Number)),
+        _ => {
+            let written = json.known_number_bytes(peek)?;
+            let long = || str::from_utf8(written).ok().and_then(number).unwrap_or(Err(Unstorable::Number));
+            short_decimal(written).map_or_else(long, Ok)
+        }
     })
+}
+
+/// Most numbers, in one pass. Up to 15 digits and their power of ten are exact as floats, so the one division rounds
+/// just as a full parser would.
+#[inline]
+fn short_decimal<T>(json: &[u8]) -> Option<Value<T>> {
+    const TENS: [f64; 15] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let digits = json.strip_prefix(b"-").unwrap_or(json);
+    let (mut whole, mut decimals, sign) = (0, None, if digits.len() < json.len() { -1 } else { 1 });
+    for (place, &byte) in digits.iter().enumerate() {
+        match byte {
+            _ if place == TENS.len() => return None,
+            b'0'..=b'9' => whole = whole * 10 + i64::from(byte - b'0'),
+            b'.' => decimals = Some(TENS.get(digits.len() - place - 1)?),
+            _ => return None,
+        }
+    }
+    Some(decimals.map_or(Value::Int(sign * whole), |ten| Value::Float(sign as f64 * (whole as f64 / ten))))
 }
 
 /// An unquoted payload: a number or a boolean if it reads as one, and otherwise text.

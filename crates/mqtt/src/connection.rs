@@ -115,7 +115,9 @@ async fn greet<S: Service>(
     let state = State { protocol, session, limits, aliases, parked, parked_bytes, stall, tickets, ending };
     let patience =
         (keep_alive_seconds > 0).then(|| Duration::from_millis(u64::from(keep_alive_seconds) * 1500));
-    Some((Box::new(state), client_id.clone(), patience))
+    // Some devices give a secret token as both.
+    let is_secret = username == Some(client_id) && password.is_none_or(<[u8]>::is_empty);
+    Some((Box::new(state), if is_secret { "a client".into() } else { client_id.clone() }, patience))
 }
 
 enum Request {
@@ -165,7 +167,7 @@ impl<S: Session> State<S> {
         loop {
             self.take_input(wire);
             while let Some(reply) =
-                self.tickets.front_mut().and_then(|(_, ticket)| self.session.reply(ticket).now_or_never())
+                self.tickets.front_mut().and_then(|(_, ticket)| self.session.try_reply(ticket))
             {
                 self.answer(reply, &mut wire.output);
             }
@@ -327,7 +329,9 @@ impl<S: Session> State<S> {
                 (publish.packet_id.map_or(Ack::None, ack), self.session.publish(publish)?)
             }
         };
-        self.tickets.push_back(ticket);
+        if !matches!(&ticket, (Ack::None, ticket) if self.session.is_spent(ticket)) {
+            self.tickets.push_back(ticket);
+        }
         self.parked_bytes -= size;
         self.parked.remove(place);
         Ok(())

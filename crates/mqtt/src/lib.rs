@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use longhaul_daemon::{Listener, Peer};
 pub use protocol::plain_publish;
 pub use rmqtt_codec::types::{Publish, QoS};
@@ -88,6 +89,16 @@ pub trait Session: Send + Sync {
 
     /// May be dropped and called again with the same ticket.
     fn reply(&self, ticket: &mut Self::Ticket) -> impl Future<Output = Reply> + Send;
+
+    /// The reply, if it is there already.
+    fn try_reply(&self, ticket: &mut Self::Ticket) -> Option<Reply> {
+        self.reply(ticket).now_or_never()
+    }
+
+    /// Whether the ticket of a QoS 0 message needs no reply, and so no place in the line.
+    fn is_spent(&self, _: &Self::Ticket) -> bool {
+        false
+    }
 
     /// An error ends the connection, and says why.
     fn control(&mut self, control: Control) -> Result<(), &'static str> {

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use longhaul_core::DeviceId;
 use longhaul_daemon::{Clients, ConfigError, Reloading};
+use longhaul_formats::Routes;
 use longhaul_mqtt::Hello;
 use longhaul_tls::{Certificate, PasswordHash, SecretHash};
 use serde::{Deserialize, Serialize};
@@ -18,9 +19,10 @@ use crate::Config;
 use devices::{ANY_CERTIFICATE, Entry, List};
 use mosquitto::{Acl, Users};
 pub(crate) use rights::Rights;
-use rights::Standing;
+use rights::{Device, Standing};
 
 pub(crate) struct Access {
+    routes: Arc<Routes>,
     devices_file: PathBuf,
     devices: Reloading<List>,
     users: Option<Reloading<Users>>,
@@ -31,6 +33,7 @@ pub(crate) struct Access {
 
 /// What the files say at one moment.
 pub(crate) struct Roster {
+    routes: Arc<Routes>,
     devices: Arc<List>,
     users: Option<Arc<Users>>,
     acl: Option<Arc<Acl>>,
@@ -62,10 +65,27 @@ pub(crate) fn client_id_of(key: &str) -> &str {
     key.rsplit('\0').next().unwrap_or(key)
 }
 
+/// A user name that is not a device's may be a secret token, so only this is ever shown of it.
+pub(crate) fn stand_in_for(user: &str) -> String {
+    format!("user-{:.12}", SecretHash::of(user).to_string())
+}
+
+/// ThingsBoard's libraries log in with a token and no password. As the client id they give that token again, or
+/// one text for all devices.
+fn own_client_id(hello: &Hello<'_>) -> String {
+    let token = hello
+        .username
+        .filter(|_| hello.password.is_none_or(<[u8]>::is_empty) && hello.peer.certificate.is_none());
+    token
+        .filter(|&token| [token, "TbDev"].contains(&hello.client_id))
+        .map_or(hello.client_id.into(), stand_in_for)
+}
+
 impl Access {
-    pub(crate) fn open(config: &Config) -> Result<Self, ConfigError> {
+    pub(crate) fn open(config: &Config, routes: Arc<Routes>) -> Result<Self, ConfigError> {
         let (users, acl) = (config.broker.password_file.as_ref(), config.broker.acl_file.as_ref());
         Ok(Self {
+            routes,
             devices_file: config.devices_file.clone(),
             devices: devices::follow(&config.devices_file)?,
             users: users
@@ -78,6 +98,7 @@ impl Access {
 
     pub(crate) fn roster(&self) -> Roster {
         Roster {
+            routes: self.routes.clone(),
             devices: self.devices.get(),
             users: self.users.as_ref().map(Reloading::get),
             acl: self.acl.as_ref().map(Reloading::get),
@@ -120,7 +141,7 @@ impl Access {
             (None, None) if hello.peer.may_be_anonymous => None,
             (None, None) => return Err("log in with a password or a certificate".into()),
         };
-        let key = name.map_or(hello.client_id.into(), |name| format!("{name}\0{}", hello.client_id));
+        let key = name.map(|name| name + "\0").unwrap_or_default() + &own_client_id(hello);
         let rights = roster.rights_of(&key);
         Ok((key, rights))
     }
@@ -171,7 +192,11 @@ impl Roster {
         let standing =
             name.map_or(Standing::Anonymous, |name| match (self.devices.get(name), self.user(name)) {
                 (None, Some(password)) => Standing::User(password.clone()),
-                (entry, _) => Standing::Device(name.into(), entry.cloned()),
+                (entry, _) => Standing::Device(Device {
+                    name: name.into(),
+                    entry: entry.cloned(),
+                    routes: self.routes.clone(),
+                }),
             });
         Rights { standing, rules: self.acl.as_ref().map(|acl| acl.rules_for(name, client_id_of(key))) }
     }

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use longhaul_formats::Routes;
+
 use super::Password;
 use super::devices::Entry;
 use super::mosquitto::{Access, Rules};
+
+const GATEWAYS_TOPICS: [&str; 3] = ["$SYS/", "$share/", "$sparkplug/"];
 
 /// It holds the client's credentials too, so it differs once they do.
 #[derive(PartialEq)]
@@ -16,24 +20,38 @@ pub(crate) struct Rights {
 
 #[derive(PartialEq)]
 pub(super) enum Standing {
+    Gateway,
     Anonymous,
     /// Of the password file.
     User(Arc<Password>),
-    /// With no entry, it is known by its certificate alone.
-    Device(Box<str>, Option<Arc<Entry>>),
+    Device(Device),
+}
+
+pub(super) struct Device {
+    pub(super) name: Box<str>,
+    /// With none, it is known by its certificate alone.
+    pub(super) entry: Option<Arc<Entry>>,
+    /// They say whose a topic is.
+    pub(super) routes: Arc<Routes>,
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.entry) == (&other.name, &other.entry)
+    }
 }
 
 impl Rights {
-    /// Those of the gateway itself.
-    pub(crate) const ALL: Self = Self { standing: Standing::Anonymous, rules: None };
+    pub(crate) const ALL: Self = Self { standing: Standing::Gateway, rules: None };
 
-    pub(crate) fn device(&self) -> Option<&str> {
-        if let Standing::Device(name, _) = &self.standing { Some(name) } else { None }
+    pub(crate) fn device_name(&self) -> Option<&str> {
+        if let Standing::Device(device) = &self.standing { Some(&device.name) } else { None }
     }
 
     #[inline]
     pub(crate) fn may_read(&self, topic: &str) -> bool {
-        self.verdict(Access::Read, topic).unwrap_or_else(|| self.owns(topic))
+        self.verdict(Access::Read, topic)
+            .unwrap_or_else(|| self.device().is_some_and(|own| own.owns(topic) == Some(true)))
     }
 
     /// `speakers` are the devices that the message has readings of, or would have. The error says why not.
@@ -44,58 +62,58 @@ impl Rights {
         mut speakers: impl ExactSizeIterator<Item = &'a str>,
     ) -> Result<(), String> {
         if topic.starts_with('$')
-            && ["$SYS/", "$share/", "$sparkplug/"].iter().any(|own| topic.starts_with(own))
+            && self.standing != Standing::Gateway
+            && GATEWAYS_TOPICS.iter().any(|own| topic.starts_with(own))
         {
             return Err("only the gateway publishes on this topic".into());
         }
-        let name = self.device().unwrap_or_default();
-        match self.verdict(Access::Write, topic) {
-            Some(true) => Ok(()),
-            Some(false) => Err("the ACL file does not let this client publish on this topic".into()),
-            None if speakers.len() == 0 && !self.owns(topic) => Err(format!(
-                "neither of the topic's first two levels is a name of {name:?}: see `broker.acl_file`"
-            )),
-            None => match speakers.find(|&device| {
-                !self.any_name(|name, is_stem| device.starts_with(name) && (is_stem || device == name))
-            }) {
-                Some(device) => {
-                    Err(format!("{name:?} may not publish as {device:?}: see `device add --publish-as`"))
-                }
-                None => Ok(()),
-            },
+        let (verdict, has_speakers) = (self.verdict(Access::Write, topic), speakers.len() > 0);
+        if verdict == Some(false) {
+            return Err("the ACL file does not let this client publish on this topic".into());
         }
+        let Some(own @ Device { name, .. }) = self.device() else { return Ok(()) };
+        if let Some(other) = speakers.find(|speaker| !own.may_be(speaker)) {
+            return Err(format!("{name:?} may not publish as {other:?}: see `device add --publish-as`"));
+        }
+        match verdict.or_else(|| own.owns(topic)).unwrap_or(has_speakers) {
+            true => Ok(()),
+            false => {
+                Err(format!("the topic is not one of {name:?}: a route or `broker.acl_file` can make it so"))
+            }
+        }
+    }
+
+    /// If it is held to its names. An ACL file alone governs a certificate that is not listed, as in Mosquitto.
+    #[inline]
+    fn device(&self) -> Option<&Device> {
+        let Standing::Device(device) = &self.standing else { return None };
+        Some(device).filter(|device| device.entry.is_some() || self.rules.is_none())
     }
 
     /// `None` if it is up to a device's names.
     #[inline]
     fn verdict(&self, access: Access, topic: &str) -> Option<bool> {
-        match (&self.rules, &self.standing) {
-            (None, Standing::Device(..)) => None,
-            (None, _) => Some(true),
-            (Some(rules), Standing::Device(_, Some(_))) => rules.allow(access, topic),
-            (Some(rules), _) => Some(rules.allow(access, topic) == Some(true)),
+        let by_rules = self.rules.as_ref().and_then(|rules| rules.allow(access, topic));
+        by_rules.or(self.device().is_none().then_some(self.rules.is_none()))
+    }
+}
+
+impl Device {
+    /// `None` if the topic is no one's.
+    fn owns(&self, topic: &str) -> Option<bool> {
+        if let Some(owner) = self.routes.find(topic).as_ref().and_then(|found| found.owner()) {
+            return Some(self.may_be(&owner));
         }
+        let first_level = topic.split('/').next().unwrap_or(topic);
+        let is_under = |name: &str| topic.strip_prefix(name).is_some_and(|rest| rest.starts_with('/'));
+        ((self.may_be(first_level) || is_under(&self.name)) && !self.routes.claims(first_level))
+            .then_some(true)
     }
 
-    /// Nearly all devices have their name first or second in their topics. Deeper down, it may be another's metric.
-    fn owns(&self, topic: &str) -> bool {
-        let mut starts = [topic].into_iter().chain(topic.split_once('/').map(|(_, rest)| rest));
-        starts.any(|start| {
-            self.any_name(|name, is_stem| {
-                start
-                    .strip_prefix(name)
-                    .is_some_and(|rest| is_stem || rest.is_empty() || rest.starts_with('/'))
-            })
-        })
-    }
-
-    /// `fits` also gets whether the name stands for all that begin with it.
-    fn any_name(&self, fits: impl Fn(&str, bool) -> bool) -> bool {
-        let Standing::Device(name, entry) = &self.standing else { return false };
-        let mut others = entry.iter().flat_map(|entry| &entry.publishes_as);
-        fits(name, false)
-            || others.any(|other| {
-                other.strip_suffix('*').map_or_else(|| fits(other, false), |stem| fits(stem, true))
-            })
+    fn may_be(&self, device: &str) -> bool {
+        let covers = |pattern: &String| {
+            pattern.strip_suffix('*').map_or(pattern == device, |prefix| device.starts_with(prefix))
+        };
+        device == &*self.name || self.entry.iter().flat_map(|entry| &entry.publishes_as).any(covers)
     }
 }

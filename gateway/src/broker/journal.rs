@@ -88,7 +88,7 @@ pub(super) struct Journal {
     pending: Vec<Entry>,
     /// Of the messages among those, and among the changes that are being written.
     pending_bytes: usize,
-    writing_bytes: usize,
+    pub(super) writing_bytes: usize,
     /// Set in place of keeping entries, once a snapshot is the cheaper way or the only one.
     pub(super) needs_snapshot: bool,
     pub(super) snapshot_bytes: u64,

@@ -21,6 +21,7 @@ use std::io;
 use std::num::NonZeroU16;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -58,6 +59,8 @@ pub(crate) struct Broker {
     state: Mutex<State>,
     log: Mutex<Log>,
     has_work: Condvar,
+    /// It spares each reading the lock while no one subscribes.
+    has_subscriptions: AtomicBool,
     /// The number of the last commit that is on disk.
     synced: watch::Sender<u64>,
 }
@@ -175,6 +178,7 @@ impl Broker {
         state.journal.needs_snapshot |= (1..SLACK_BYTES).contains(&log.view().bytes());
         state.journal.snapshot_bytes = log.view().bytes().min(state.tally.bytes() as u64);
         Ok(Self {
+            has_subscriptions: AtomicBool::new(!state.tree.is_empty()),
             state: Mutex::new(state),
             log: Mutex::new(log),
             has_work: Condvar::new(),
@@ -206,6 +210,9 @@ impl Broker {
         publish: &Publish,
         exchange: Option<(NonZeroU16, u64)>,
     ) -> Outcome {
+        if !self.has_subscriptions.load(Ordering::Relaxed) && !publish.retain && exchange.is_none() {
+            return Outcome::default();
+        }
         self.change(|state| state.publish(from.and_then(|handle| state.slot_of(handle)), publish, exchange))
     }
 
@@ -241,7 +248,7 @@ impl Broker {
     }
 
     pub(crate) fn review(&self, rights_of: impl Fn(&str) -> Rights) {
-        self.state.lock().review(rights_of);
+        self.change(|state| state.review(rights_of));
     }
 
     pub(crate) fn revive(&self, key: &str, rights: Rights) {
@@ -321,6 +328,10 @@ impl Broker {
         state.journal.needs_snapshot |= log.view().bytes() > SLACK_BYTES + 2 * state.journal.snapshot_bytes;
         let ((commit, changes), time) = (state.journal.begin(), Entry::Time(state.clock.moment()));
         let is_snapshot = changes.is_none();
+        if is_snapshot {
+            // Until it is written, cutting a queue would free nothing.
+            state.journal.writing_bytes = state.tally.bytes();
+        }
         let entries = [time].into_iter().chain(changes.unwrap_or_else(|| state.snapshot()));
         drop(state);
         let written = if is_snapshot {
@@ -346,6 +357,7 @@ impl Broker {
         let mut state = self.state.lock();
         let mood = |state: &State| (state.journal.is_dirty, state.journal.is_urgent);
         let (before, result) = (mood(&state), change(&mut state));
+        self.has_subscriptions.store(!state.tree.is_empty(), Ordering::Relaxed);
         if mood(&state) != before {
             self.has_work.notify_one();
         }

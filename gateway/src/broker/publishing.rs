@@ -39,8 +39,6 @@ impl State {
             && self.sessions[slot].held.get(&packet_id) == Some(&digest)
         {
             return Outcome { is_taken: true, commit: self.journal.commit(), ..Outcome::default() };
-        } else if self.tree.is_empty() && !publish.retain {
-            return Outcome::default();
         }
         let mut targets = std::mem::take(&mut self.targets);
         self.find_targets(from, &publish.topic, &mut targets);

@@ -234,14 +234,18 @@ impl State {
         }
     }
 
-    /// Gives each session the rights that it has now. A client whose rights have changed must log in again.
+    /// Gives each session the rights that it has now. A client whose rights have changed must log in again, and its
+    /// will, which was checked against the old ones, is dropped.
     pub(super) fn review(&mut self, rights_of: impl Fn(&str) -> Rights) {
-        for (_, session) in &mut self.sessions {
-            let rights = rights_of(&session.key);
-            if rights != *session.rights {
-                session.rights = Arc::new(rights);
-                session.link.as_ref().inspect(|link| link.close.cancel());
-            }
+        let current =
+            self.sessions.iter().map(|(slot, session)| (slot, rights_of(&session.key), &session.rights));
+        let changed = current.filter_map(|(slot, new, old)| (new != **old).then_some((slot, new)));
+        for (slot, rights) in Vec::from_iter(changed) {
+            self.clear_timer(slot);
+            let _ = self.say_goodbye(slot, false, None);
+            self.set_timer(slot);
+            self.sessions[slot].rights = Arc::new(rights);
+            self.sessions[slot].link.as_ref().inspect(|link| link.close.cancel());
         }
     }
 

@@ -71,8 +71,8 @@ pub(super) async fn run(args: &ConfigArgs) -> Result<()> {
 fn load(args: &ConfigArgs) -> Result<(Config, Uplink)> {
     let config = Config::load(args)?;
     let check = || {
-        let clients = Logins::open(&config)?.as_clients();
-        config.routes().and(config.broker_limits()).and(config.source())?;
+        let clients = Logins::open(&config, config.routes()?.into())?.as_clients();
+        config.broker_limits().and(config.source())?;
         config.mqtt_limits().and(config.spool_bytes()).and(config.http.check("http", Clients::WithTokens))?;
         config
             .device_listeners()?

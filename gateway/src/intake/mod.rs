@@ -40,7 +40,7 @@ pub(crate) struct Intake {
     pub(crate) spool: Arc<Spool>,
     pub(crate) board: Arc<dyn Board>,
     witnesses: Mutex<Witnesses>,
-    pub(crate) routes: Routes,
+    pub(crate) routes: Arc<Routes>,
     buffer: Mutex<Buffer>,
     has_work: Condvar,
     /// The number of the last commit that is on disk.
@@ -85,7 +85,7 @@ impl Intake {
     pub(crate) fn new(
         spool: Arc<Spool>,
         board: Arc<dyn Board>,
-        routes: Routes,
+        routes: Arc<Routes>,
         sessions: Vec<StoredSession>,
         trusts_wall: bool,
     ) -> Self {

@@ -45,6 +45,11 @@ impl Ticket {
         Self { commit: 0, more: Some(Box::new(More { asks_time: true, ..More::default() })) }
     }
 
+    /// Whether its sync is all that it waits for, and its ack says no more.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.more.is_none()
+    }
+
     /// What the ack will say, if that is not plain success.
     pub(crate) fn problem(&mut self) -> Option<&mut Problem> {
         self.more.as_mut()?.problem.as_mut()
@@ -52,10 +57,14 @@ impl Ticket {
 }
 
 impl Feed {
+    #[inline]
+    pub(crate) fn is_synced(&self, ticket: &Ticket) -> bool {
+        self.intake.synced.load(Ordering::Acquire) >= ticket.commit
+    }
+
     /// May be dropped and called again with the same ticket.
     pub(crate) async fn reply(&self, ticket: &mut Ticket) -> Reply {
-        let commit = ticket.commit;
-        self.intake.wait_until(|| self.intake.synced.load(Ordering::Acquire) >= commit).await;
+        self.intake.wait_until(|| self.is_synced(ticket)).await;
         // The message is synced to the spool, which is all that a plain ack promises.
         let Some(more) = &mut ticket.more else { return Reply::Accepted };
         // Boxed, or it would weigh on every connection.

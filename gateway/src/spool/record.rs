@@ -122,7 +122,7 @@ impl RecordWriter {
             self.target = Some((Target { keyspace: keyspace.clone(), level }, ttl));
             self.targets += 1;
         }
-        if self.device != device {
+        if !is_same(&self.device, device) {
             self.put(&Entry::Device(device));
             device.clone_into(&mut self.device);
         }
@@ -130,7 +130,7 @@ impl RecordWriter {
         self.time = time;
         let mut expected = self.row_start;
         for (index, (metric, value)) in readings.enumerate() {
-            let number = if self.metrics.get(expected).is_some_and(|name| **name == *metric) {
+            let number = if self.metrics.get(expected).is_some_and(|name| is_same(name, metric)) {
                 expected
             } else {
                 self.number_of(metric)
@@ -170,6 +170,12 @@ impl RecordWriter {
         }
         put(&mut self.bytes, entry);
     }
+}
+
+/// For names, which are so short that calling `memcmp` costs more than comparing.
+#[inline]
+fn is_same(one: &str, other: &str) -> bool {
+    one.len() == other.len() && one.bytes().zip(other.bytes()).all(|(one, other)| one == other)
 }
 
 /// The record's first and last stamp.

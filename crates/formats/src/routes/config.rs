@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use super::pattern::Pattern;
-use super::route::{Fields, Format, Route};
+use super::route::{Fields, Format, Glob, Route};
 use super::template::Template;
 use crate::{Ack, WriteOptions};
 
@@ -65,9 +65,9 @@ struct Written {
     zone: Option<String>,
     root: Vec<String>,
     when: BTreeMap<String, Value>,
-    keep: Option<Vec<String>>,
-    drop: Vec<String>,
-    text: Vec<String>,
+    keep: Option<Vec<Glob>>,
+    drop: Vec<Glob>,
+    text: Vec<Glob>,
     r#true: Vec<String>,
     r#false: Vec<String>,
     null: Vec<String>,

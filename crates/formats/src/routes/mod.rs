@@ -8,6 +8,7 @@ mod pattern;
 mod route;
 mod template;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ const MAX_REPEATED_DEVICES: usize = 10_000;
 
 pub struct Routes {
     routes: Vec<Route>,
+    /// For each byte that a topic may begin with, the places of the routes that are worth trying.
+    candidates: Vec<Box<[u16]>>,
     births: Mutex<Births>,
     /// When a route that is repeated last told of a device.
     heard: Mutex<HashMap<(usize, String), Instant>>,
@@ -60,14 +63,31 @@ impl Default for Routes {
 
 impl Routes {
     pub fn new(config: &RoutesConfig) -> Result<Self, RouteError> {
-        Ok(Self { routes: config.compile()?, births: Mutex::default(), heard: Mutex::default() })
+        let routes = config.compile()?;
+        let may_match = |byte, route: &Route| route.pattern.first_byte().is_none_or(|first| first == byte);
+        let places = |byte| {
+            (0..).zip(&routes).filter(|(_, route)| may_match(byte, route)).map(|(place, _)| place).collect()
+        };
+        Ok(Self {
+            candidates: (0..=u8::MAX).map(places).collect(),
+            routes,
+            births: Mutex::default(),
+            heard: Mutex::default(),
+        })
     }
 
     #[inline]
     pub fn find<'a>(&'a self, topic: &'a str) -> Option<Found<'a>> {
         let mut captures = Captures::default();
-        let place = self.routes.iter().position(|route| route.pattern.matches(topic, &mut captures))?;
+        let mut places =
+            self.candidates[usize::from(*topic.as_bytes().first()?)].iter().map(|&place| usize::from(place));
+        let place = places.find(|&place| self.routes[place].pattern.matches(topic, &mut captures))?;
         Some(Found { route: &self.routes[place], routes: self, place, topic, captures })
+    }
+
+    /// Whether a route's topics begin with this level, which so is no device's own.
+    pub fn claims(&self, first_level: &str) -> bool {
+        self.routes.iter().any(|route| route.pattern.first_literal() == Some(first_level))
     }
 
     pub fn keyspaces(&self) -> BTreeSet<&KeyspaceName> {
@@ -113,6 +133,11 @@ impl Found<'_> {
             message.remark = Some("the route that this one repeats has told of the device already");
         }
         read.inspect_err(|_| message.drop_readings())
+    }
+
+    /// The device that the topic alone names, without the route's prefix.
+    pub fn owner(&self) -> Option<Cow<'_, str>> {
+        self.route.device.iter().find_map(|template| template.fill_by_topic(&self.captures))
     }
 
     /// Remembers what later messages depend on.

@@ -55,7 +55,16 @@ impl Pattern {
     }
 
     pub(super) fn begins_with_wildcard(&self) -> bool {
-        !matches!(self.head.first(), Some(Level::Literal(_)))
+        self.first_literal().is_none()
+    }
+
+    pub(super) fn first_literal(&self) -> Option<&str> {
+        if let Some(Level::Literal(literal)) = self.head.first() { Some(literal) } else { None }
+    }
+
+    /// What each topic that it matches begins with, if there is such a byte.
+    pub(super) fn first_byte(&self) -> Option<u8> {
+        self.first_literal()?.bytes().next()
     }
 
     #[inline]
@@ -66,6 +75,11 @@ impl Pattern {
         }
         let mut take = |level: &Level, from_end: bool, captures: &mut Captures<'a>| {
             let Some(text) = rest else { return false };
+            // Most routes fail here, before any slash is looked for.
+            if matches!(level, Level::Literal(literal) if !from_end && !literal.bytes().eq(text.bytes().take(literal.len())))
+            {
+                return false;
+            }
             let mut slashes = text.bytes();
             let is_slash = |byte| byte == b'/';
             let (found, left) =

@@ -57,11 +57,16 @@ pub(super) enum Format {
     Ignore,
 }
 
-/// What becomes of fields, by their names. In each list, `*` stands for any characters.
+/// A name in which `*` stands for any characters, as the pieces between those.
+#[derive(Deserialize)]
+#[serde(from = "String")]
+pub(super) struct Glob(Vec<String>);
+
+/// What becomes of fields, by their names.
 pub(crate) struct Fields {
-    pub(super) keep: Option<Vec<String>>,
-    pub(super) drop: Vec<String>,
-    pub(super) text: Vec<String>,
+    pub(super) keep: Option<Vec<Glob>>,
+    pub(super) drop: Vec<Glob>,
+    pub(super) text: Vec<Glob>,
     /// `None` is a word for having no value.
     pub(super) words: Vec<(String, Option<bool>)>,
 }
@@ -75,7 +80,13 @@ impl Route {
     /// Whether each JSON object names its own device or metrics.
     #[inline]
     pub(crate) fn looks_ahead(&self) -> bool {
-        self.is_keyed || !self.picks.is_empty() || (self.metric.is_some() && self.format == Format::Json)
+        self.is_keyed || !self.picks.is_empty() || self.has_stem()
+    }
+
+    /// Whether `metric` leads the names of JSON fields.
+    #[inline]
+    pub(crate) fn has_stem(&self) -> bool {
+        self.metric.as_ref().is_some_and(|metric| self.format == Format::Json || !metric.is_constant())
     }
 
     /// The name of a JSON field, counted from the root that it lies under.
@@ -123,13 +134,27 @@ impl Fields {
     }
 }
 
-fn is_listed(globs: &[String], name: &str) -> bool {
-    globs.iter().any(|glob| {
-        let Some((head, rest)) = glob.split_once('*') else { return glob == name };
-        let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-        let between = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail));
-        between.is_some_and(|between| {
-            middle.split('*').try_fold(between, |left, piece| Some(left.split_once(piece)?.1)).is_some()
-        })
+impl From<String> for Glob {
+    fn from(text: String) -> Self {
+        Self(text.split('*').map(Into::into).collect())
+    }
+}
+
+#[inline]
+fn is_listed(globs: &[Glob], name: &str) -> bool {
+    // Names are so short that calling `memcmp` costs more than comparing.
+    let begins = |head: &str| head.bytes().eq(name.bytes().take(head.len()));
+    let ends = |tail: &str| tail.bytes().rev().eq(name.bytes().rev().take(tail.len()));
+    globs.iter().any(|glob| match &glob.0[..] {
+        [head, middle @ .., tail] if begins(head) && ends(tail) => {
+            let between = name.get(head.len()..name.len() - tail.len());
+            between
+                .and_then(|between| {
+                    middle.iter().try_fold(between, |left, piece| Some(left.split_once(piece)?.1))
+                })
+                .is_some()
+        }
+        [whole] => whole == name,
+        _ => false,
     })
 }

@@ -1,5 +1,9 @@
 //! Names that are put together from a topic's captures, a payload's fields and the sender.
 
+use std::borrow::Cow;
+
+use longhaul_core::MAX_NAME_BYTES;
+
 use super::pattern::Captures;
 
 pub(crate) struct Template(Vec<Part>);
@@ -53,8 +57,25 @@ impl Template {
             .filter_map(|part| if let Part::Field { name, .. } = part { Some(&**name) } else { None })
     }
 
+    pub(super) fn is_constant(&self) -> bool {
+        self.0.iter().all(|part| matches!(part, Part::Text(_)))
+    }
+
     pub(super) fn has_key(&self) -> bool {
         self.0.iter().any(|part| matches!(part, Part::Key))
+    }
+
+    /// `None` if it needs more than the topic.
+    pub(super) fn fill_by_topic<'a>(&'a self, captures: &Captures<'a>) -> Option<Cow<'a, str>> {
+        let text_of = |part: &'a Part| match part {
+            Part::Text(text) => Some(&**text),
+            Part::Capture(place) => Some(captures[*place]),
+            _ => None,
+        };
+        match &self.0[..] {
+            [only] => text_of(only).map(Cow::Borrowed),
+            parts => parts.iter().map(text_of).collect(),
+        }
     }
 
     /// Appends the name, or says what it lacks. An optional field that is absent takes a slash beside it along.
@@ -83,7 +104,8 @@ impl Template {
                 },
             };
             skips_slash = false;
-            out.push_str(text);
+            // No more is taken than is needed to find the name too long, since each row of a payload may ask again.
+            out.push_str(&text[..text.ceil_char_boundary(MAX_NAME_BYTES + 1)]);
         }
         Ok(())
     }

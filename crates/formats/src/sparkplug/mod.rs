@@ -6,6 +6,7 @@
 
 mod schema;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -28,7 +29,7 @@ const NO_BIRTH: &str = "no birth has told of it. A rebirth was asked for";
 /// What is known of edge nodes and their devices, by `GROUP/NODE[/DEVICE]`.
 #[derive(Default)]
 pub(crate) struct Births {
-    known: HashMap<String, Birth>,
+    known: BTreeMap<String, Birth>,
     metrics: usize,
     /// When a node was last asked for a rebirth.
     asked: HashMap<String, Instant>,
@@ -83,7 +84,8 @@ pub(crate) fn read(
     let known = births.known.get(&address.key);
     let mut metrics = Metrics {
         reader,
-        known: known.filter(|_| is_data),
+        // Its next birth may have given the aliases to other metrics.
+        known: known.filter(|birth| is_data && !birth.has_died),
         told: (!is_data).then(Birth::default),
         are_stored: is_birth || is_data,
         misses_birth: is_data && known.is_none_or(|birth| birth.has_died),
@@ -126,9 +128,9 @@ impl Metrics<'_, '_> {
         if depth == MAX_DEPTH {
             return Err(PayloadError::OverLimit(MAX_DEPTH, "levels of nesting"));
         }
-        let stem_len = name.len();
+        let stem = name.clone();
         for metric in metrics {
-            name.truncate(stem_len);
+            name.clone_from(&stem);
             let metric = match Metric::decode(metric) {
                 Ok(metric) => metric,
                 Err(error) => {
@@ -225,6 +227,7 @@ impl Births {
         let Address { group, node, key, .. } = Address::of(topic)?;
         match lesson {
             Lesson::Birth(birth) => {
+                self.bury_devices_of(&key);
                 self.metrics += birth.size();
                 self.metrics -= self.known.insert(key, birth).as_ref().map_or(0, Birth::size);
                 Some(Notice {
@@ -236,6 +239,7 @@ impl Births {
             Lesson::Death(number) => {
                 // The will of an older connection may come after the birth of a newer one.
                 self.known.get_mut(&key).filter(|birth| birth.number == number)?.has_died = true;
+                self.bury_devices_of(&key);
                 None
             }
             Lesson::BirthMissed => {
@@ -250,6 +254,14 @@ impl Births {
                 Some(Notice { topic, payload: rebirth_request(), is_retained: false })
             }
         }
+    }
+
+    /// A node's devices die with it, and are born again after it.
+    fn bury_devices_of(&mut self, key: &str) {
+        // `0` follows `/`.
+        self.known
+            .range_mut(format!("{key}/")..format!("{key}0"))
+            .for_each(|(_, birth)| birth.has_died = true);
     }
 }
 

@@ -31,7 +31,8 @@ fn senml_bases_carry_forward_and_a_bad_record_costs_no_other() {
 
 #[test]
 fn influx_lines_keep_their_types_and_tags_and_a_bad_one_costs_no_other() {
-    let influx = |payload, expected| check(&all_presets(), &[("telegraf/d/p", payload, expected)]);
+    let routes = routes(r#"routes = [{ topic = "lines/{device}", format = "influx" }]"#);
+    let influx = |payload, expected| check(&routes, &[("lines/d", payload, expected)]);
     influx(
         "m a=1,b=2i,c=3u,d=F,e=\"4\",f=-1e3",
         r#"now: m.a=Float(1.0) m.b=Int(2) m.c=Int(3) m.d=Bool(false) m.e=Text("4") m.f=Float(-1000.0)"#,
@@ -116,7 +117,18 @@ fn sparkplug_data_is_read_by_the_last_birth_and_a_missed_birth_is_asked_for_once
 
     let death = |number| payload(&[metric("bdSeq", &[(4, 4), (11, number)], &[])]);
     assert_eq!([send("NDEATH/n", &death(7)), send("NDATA/n", &data)], [["", ""], [read, ""]]);
-    assert_eq!([send("NDEATH/n", &death(8)), send("NDATA/n", &data)], [["", ""], [read, "spBv1.0/g/NCMD/n"]]);
+    send("DBIRTH/n/unit", &birth());
+    assert_eq!(send("DDATA/n/unit", &data), [&read.replace("g/n", "g/n/unit"), ""]);
+    assert_eq!(
+        [send("NDEATH/n", &death(8)), send("NDATA/n", &data)],
+        [["", ""], [unknown, "spBv1.0/g/NCMD/n"]]
+    );
+    assert_eq!(send("DDATA/n/unit", &data), [unknown, ""]);
+
+    send("NBIRTH/n", &payload(&[metric("ää", &[(2, 1), (4, 5), (7, 1)], &[])]));
+    let members = [metric("", &[(2, 1), (10, 1)], &[]), metric("b", &[(10, 2)], &[])].concat();
+    let mixed = send("NDATA/n", &payload(&[metric("ab", &[], &field(18, 2, &members))]));
+    assert_eq!(mixed[0], "g/n 1798880400: ää=Int(1) ab/b=Int(2)");
     send("NBIRTH/n", &payload(&[metric("other", &[(2, 1), (4, 5), (7, 1)], &[])]));
     assert!(send("NDATA/n", &data)[0].starts_with("g/n 1798880000: other=Int(251) | ! the alias 3"));
 }

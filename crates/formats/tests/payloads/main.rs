@@ -88,6 +88,18 @@ fn objects_give_their_metrics_with_their_types() {
 }
 
 #[test]
+fn decimals_of_every_length_round_as_the_standard_library_does() {
+    let (routes, rng) = (Routes::default(), &mut Rng::with_seed(1));
+    for _ in 0..100_000 {
+        let [whole, decimals] = [0, 1].map(|least| rng.u32(least..11));
+        let (whole, part) = (rng.u64(..10u64.pow(whole)), rng.u64(..10u64.pow(decimals)));
+        let text = format!("{}{whole}.{part:0width$}", ["", "-"][rng.usize(..2)], width = decimals as usize);
+        let found = read(&routes, "sensors/d", format!(r#"{{"a":{text}}}"#).as_bytes()).map(describe);
+        assert_eq!(found.unwrap(), format!("now: a=Float({:?})", text.parse::<f64>().unwrap()));
+    }
+}
+
+#[test]
 fn a_bad_part_is_named_and_costs_no_good_one() {
     let cases = [
         (

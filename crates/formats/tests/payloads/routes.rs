@@ -213,6 +213,8 @@ fn each_preset_reads_its_devices() {
             ("te/device/d///m/", r#"{"flow":{"in":2},"properties":{"n":1}}"#, "now: flow.in=Int(2)"),
             ("homeassistant/sensor/d/state", r#"{"lux":3,"rh":"unknown"}"#, "now: lux=Int(3)"),
             ("homeassistant/sensor/d/rh/state", "41", "now: rh=Int(41)"),
+            ("homeassistant/light/d/lamp/state", r#"{"brightness":9}"#, "now: lamp.brightness=Int(9)"),
+            ("telegraf/x/disk", "disk,device=sda,host=d used=5i", "now: disk.used,device=sda=Int(5)"),
             ("telegraf/d/mem/used", "7", "now: mem.used=Int(7)"),
         ],
     );

@@ -1,4 +1,4 @@
-//! One client's connection, from CONNECT to close.
+//! One client's connection, from its greeting to its close.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -18,14 +18,15 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::protocol::{Ack, Connect, Goodbye, Incoming, MAX_TOPIC_ALIASES, Protocol, Refusal};
+use crate::greeting::{Greeted, greet};
+use crate::incoming::Incoming;
+use crate::protocol::{Ack, Goodbye, MAX_TOPIC_ALIASES, Protocol};
 use crate::wire::{Transfer, Wire};
 use crate::{
-    Control, Hello, Limits, MAX_CLIENT_ID_BYTES, Outgoing, Outlet, Publish, QoS, Reason, Reply, Service,
-    Session, Stall, Welcome, plain_publish, topic,
+    Control, Limits, Outgoing, Outlet, Publish, QoS, Reason, Reply, Service, Session, Stall, plain_publish,
+    topic,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long an ending connection waits for the acks that it still owes.
 const GRACE: Duration = Duration::from_secs(2);
 /// While its session stalls, a connection reads on this far, so that pings are still answered.
@@ -43,9 +44,26 @@ pub(crate) async fn run<S: Service>(
 ) {
     let mut wire = Wire::new(stream, turns);
     // Boxed, so that only what conversing needs weighs on a connection for life.
-    let greeting =
-        Box::pin(close.run_until_cancelled(greet(&mut wire, &peer, service, limits, &close))).await;
-    if let Some((mut state, client_id, patience)) = greeting.flatten() {
+    let greeting = Box::pin(close.run_until_cancelled(greet(&mut wire, &peer, service, limits, &close)));
+    let opened = greeting.await.flatten().map(|Greeted { protocol, session, shown_id, patience }| {
+        let (aliases, parked, parked_bytes, stall, tickets, ending) = Default::default();
+        (
+            Box::new(State {
+                protocol,
+                session,
+                limits,
+                aliases,
+                parked,
+                parked_bytes,
+                stall,
+                tickets,
+                ending,
+            }),
+            shown_id,
+            patience,
+        )
+    });
+    if let Some((mut state, client_id, patience)) = opened {
         state.converse(&mut wire, patience, &close).await;
         if let Some(Ending::Goodbye(goodbye)) = state.ending {
             if !close.is_cancelled() {
@@ -57,67 +75,6 @@ pub(crate) async fn run<S: Service>(
     let finish =
         async { poll_fn(|context| wire.poll_flush(context)).await && wire.stream.shutdown().await.is_ok() };
     let _ = timeout(GRACE, finish).await;
-}
-
-/// Reads the CONNECT and answers it. Returns the client's id too, and how long it may stay silent.
-async fn greet<S: Service>(
-    wire: &mut Wire,
-    peer: &Peer,
-    service: Arc<S>,
-    limits: Limits,
-    close: &CancellationToken,
-) -> Option<(Box<State<S::Session>>, String, Option<Duration>)> {
-    let mut protocol = Protocol::oldest();
-    let refuse = |protocol: &mut Protocol, wire: &mut Wire, refusal: Option<Refusal>, reason: &str| {
-        tracing::warn!("refused {}: {reason}", peer.address);
-        refusal.inspect(|&refusal| protocol.connack(Err((refusal, reason)), None, limits, &mut wire.output));
-    };
-    let connect = timeout(CONNECT_TIMEOUT, wire.read_connect(&mut protocol, limits)).await.ok()?;
-    let connect = connect.inspect_err(|bye| refuse(&mut protocol, wire, bye.refusal, &bye.reason)).ok()??;
-    let assigned_id = connect.client_id.is_empty().then(|| format!("longhaul-{:032x}", fastrand::u128(..)));
-    let client_id = assigned_id.as_ref().unwrap_or(&connect.client_id);
-    let Connect { clean_start, session_expiry_seconds, keep_alive_seconds, receive_max, .. } = connect;
-    let (username, password) = (connect.username.as_deref(), connect.password.as_deref());
-    let has_reason_codes = matches!(protocol, Protocol::V5(_));
-    let hello = Hello {
-        peer,
-        client_id,
-        is_id_assigned: assigned_id.is_some(),
-        username,
-        password,
-        has_reason_codes,
-        clean_start,
-        session_expiry_seconds,
-        will: connect.will.as_ref(),
-        receive_max,
-        close,
-    };
-    let welcome = if client_id.len() > MAX_CLIENT_ID_BYTES || client_id.contains('\0') {
-        Err((
-            Refusal::ClientId,
-            format!("the client id is longer than {MAX_CLIENT_ID_BYTES} bytes, or holds a NUL"),
-        ))
-    } else if connect.has_auth_method {
-        Err((
-            Refusal::AuthMethod,
-            "log in with a password or a certificate, and no authentication method".into(),
-        ))
-    } else if hello.will.is_some_and(|will| !topic::is_name(&will.publish.topic)) {
-        Err((Refusal::WillTopic, "the will's topic is empty, or holds a wildcard or a NUL".into()))
-    } else {
-        let welcome = timeout(CONNECT_TIMEOUT, service.connect(&hello)).await.ok()?;
-        welcome.map_err(|reason| (Refusal::NotAuthorized, reason))
-    };
-    let Welcome { session, session_present } =
-        welcome.inspect_err(|(refusal, reason)| refuse(&mut protocol, wire, Some(*refusal), reason)).ok()?;
-    protocol.connack(Ok(session_present), assigned_id.as_deref(), limits, &mut wire.output);
-    let (aliases, parked, parked_bytes, stall, tickets, ending) = Default::default();
-    let state = State { protocol, session, limits, aliases, parked, parked_bytes, stall, tickets, ending };
-    let patience =
-        (keep_alive_seconds > 0).then(|| Duration::from_millis(u64::from(keep_alive_seconds) * 1500));
-    // Some devices give a secret token as both.
-    let is_secret = username == Some(client_id) && password.is_none_or(<[u8]>::is_empty);
-    Some((Box::new(state), if is_secret { "a client".into() } else { client_id.clone() }, patience))
 }
 
 enum Request {

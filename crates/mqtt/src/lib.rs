@@ -5,6 +5,8 @@
 //! acknowledges by itself. What a client is sent, it takes from its session as fast as its socket allows.
 
 mod connection;
+mod greeting;
+mod incoming;
 mod protocol;
 mod subscriber;
 pub mod topic;
@@ -15,9 +17,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use bytestring::ByteString;
 use futures_util::FutureExt;
 use longhaul_daemon::{Listener, Peer};
-pub use protocol::plain_publish;
 pub use rmqtt_codec::types::{Publish, QoS};
 pub use rmqtt_codec::v5::{
     PublishAckReason as Reason, PublishProperties, RetainHandling, SubscribeAckReason as Granted,
@@ -137,6 +139,11 @@ pub enum Reply {
     },
     /// No ack, and the connection ends, so that the client sends the message again.
     Close(String),
+}
+
+/// A message with no packet id yet, and no properties.
+pub fn plain_publish(topic: ByteString, payload: Bytes, qos: QoS, retain: bool) -> Publish {
+    Publish { dup: false, retain, qos, topic, packet_id: None, payload, properties: None }
 }
 
 /// Serves until `stop`, and then answers what it can before it closes each connection.

@@ -15,7 +15,8 @@ use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::sync::PollSemaphore;
 
 use crate::Limits;
-use crate::protocol::{Connect, Goodbye, Incoming, Protocol};
+use crate::incoming::{Connect, Incoming};
+use crate::protocol::{Goodbye, Protocol};
 
 /// Reads start small, since most of thousands of devices send little, and grow with use.
 const READ_BYTES: std::ops::Range<usize> = 256..64 << 10;

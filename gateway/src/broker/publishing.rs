@@ -5,12 +5,12 @@
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
-use longhaul_mqtt::{Publish, QoS};
+use longhaul_mqtt::{Publish, QoS, topic};
 
 use super::journal::Entry;
 use super::message::{Manner, Message};
-use super::queue::{ITEM_BYTES, Item, Stage};
-use super::tree::{Group, Subscription};
+use super::queue::{ITEM_BYTES, Item, Queue, Stage};
+use super::tree::{Filter, Group, Subscription};
 use super::{Outcome, State};
 use crate::access::client_id_of;
 
@@ -66,7 +66,7 @@ impl State {
         &mut self,
         slot: usize,
         message: &Arc<Message>,
-        manner: Manner,
+        (manner, is_shared): (Manner, bool),
         bytes: usize,
         is_stored: &mut bool,
     ) {
@@ -86,7 +86,8 @@ impl State {
             return;
         }
         let (number, message) = (queue.next_number(), message.clone());
-        let mut item = Item { message, manner, number, stage: Stage::New, commit: 0, bytes: bytes as u32 };
+        let mut item =
+            Item { message, manner, number, stage: Stage::New, is_shared, commit: 0, bytes: bytes as u32 };
         if is_numbered && notes.session.is_some() {
             if !std::mem::replace(is_stored, true) {
                 notes.journal.record(Entry::Message(item.message.clone()));
@@ -97,6 +98,30 @@ impl State {
         }
         queue.push(item);
         session.wake();
+    }
+
+    /// Gives what a session that has ended got as a member of a group to another member. At QoS 2 that is only what
+    /// it was never sent.
+    pub(super) fn hand_on(&mut self, queue: &Queue, filters: &[Arc<str>]) {
+        let shared = Vec::from_iter(
+            filters.iter().filter_map(|text| Filter::parse(text)).filter(|filter| filter.group.is_some()),
+        );
+        let is_owed = |item: &&Item| {
+            item.is_shared && (item.stage == Stage::New || item.manner.qos == QoS::AtLeastOnce)
+        };
+        for Item { message, .. } in queue.numbered().filter(is_owed) {
+            let mut matching = shared.iter().filter(|filter| topic::matches(filter.levels, &message.topic));
+            // With several, it is not known which group it was for.
+            let group = matching
+                .next()
+                .filter(|_| matching.next().is_none())
+                .and_then(|&filter| self.tree.group(filter));
+            let may_read = |slot: usize| self.sessions[slot].rights.may_read(&message.topic);
+            if let Some((slot, subscription)) = group.and_then(|group| self.next_member(group, may_read)) {
+                let manner = manner_of(message, &[Target { slot, is_shared: true, subscription }]);
+                self.enqueue(slot, message, (manner, true), message.bytes() + ITEM_BYTES, &mut false);
+            }
+        }
     }
 
     /// If all together take too much, the longest queues are cut, and held to that length until there is room.
@@ -179,16 +204,14 @@ impl State {
             (publish.retain && !publish.payload.is_empty() && !is_stored, !targets.is_empty());
         // A session gets one copy for all its own subscriptions, and one for each group whose turn it has.
         for same in targets.chunk_by(|one, next| one.slot == next.slot && !next.is_shared) {
-            let (slot, subscriptions) = (same[0].slot, same.iter().map(|target| target.subscription));
-            let manner = Manner {
-                qos: subscriptions
-                    .clone()
-                    .fold(QoS::AtMostOnce, |qos, own| qos.max(own.qos))
-                    .min(message.qos),
-                retain: message.retain && subscriptions.clone().any(|own| own.retain_as_published),
-                subscription_ids: subscriptions.filter_map(|own| own.id).collect(),
-            };
-            self.enqueue(slot, &message, manner, message.bytes() + ITEM_BYTES, &mut is_stored);
+            let (slot, manner) = (same[0].slot, manner_of(&message, same));
+            self.enqueue(
+                slot,
+                &message,
+                (manner, same[0].is_shared),
+                message.bytes() + ITEM_BYTES,
+                &mut is_stored,
+            );
             let session = &mut self.sessions[slot];
             if let Some(link) = session.link.as_mut().filter(|link| link.nudges > 0)
                 && session
@@ -260,5 +283,16 @@ impl State {
                 self.dropped += queue.drop_unsent(&mut notes, is_over) as u64;
             }
         }
+    }
+}
+
+/// For one session's subscriptions that match.
+#[inline]
+fn manner_of(message: &Message, targets: &[Target]) -> Manner {
+    let subscriptions = || targets.iter().map(|target| target.subscription);
+    Manner {
+        qos: subscriptions().fold(QoS::AtMostOnce, |qos, own| qos.max(own.qos)).min(message.qos),
+        retain: message.retain && subscriptions().any(|own| own.retain_as_published),
+        subscription_ids: subscriptions().filter_map(|own| own.id).collect(),
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Item {
     pub(super) manner: Manner,
     pub(super) number: u64,
     pub(super) stage: Stage,
+    /// Whether it came by a shared subscription. A restart forgets that.
+    pub(super) is_shared: bool,
     /// It is not sent before this commit.
     pub(super) commit: u64,
     /// What it counts for in its queue.

@@ -292,10 +292,10 @@ impl State {
         }
         self.clear_timer(slot);
         self.send_will(slot);
-        while let Some(filter) = self.sessions[slot].subscriptions.keys().next().cloned() {
-            self.set_subscription(slot, &filter, None);
-        }
-        let key = self.sessions.remove(slot).key;
+        let filters = Vec::from_iter(self.sessions[slot].subscriptions.keys().cloned());
+        filters.iter().for_each(|filter| _ = self.set_subscription(slot, filter, None));
+        let Session { key, queue, .. } = self.sessions.remove(slot);
+        queue.inspect(|queue| self.hand_on(queue, &filters));
         self.slots.remove(&key);
         self.events.push(Event::Ended(key));
     }

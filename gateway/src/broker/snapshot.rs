@@ -106,6 +106,7 @@ impl State {
                     manner,
                     number,
                     stage,
+                    is_shared: false,
                     commit: 0,
                     bytes: bytes as u32,
                 });

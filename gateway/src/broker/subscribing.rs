@@ -162,7 +162,7 @@ impl State {
                 subscription_ids: id.into_iter().collect(),
             };
             // The message takes its room whether or not it is queued.
-            self.enqueue(slot, &message, manner, ITEM_BYTES, &mut true);
+            self.enqueue(slot, &message, (manner, false), ITEM_BYTES, &mut true);
         }
     }
 }

@@ -359,7 +359,7 @@ fn retained_messages_over_their_room_are_refused_and_known_topics_still_change()
 }
 
 #[test]
-fn a_group_gets_no_replay_and_passes_over_a_member_that_is_away() {
+fn a_group_gets_no_replay_passes_over_a_member_that_is_away_and_inherits_from_one_that_ends() {
     let rig = Rig::new();
     rig.publish("t", "old", QoS::AtLeastOnce, true);
     let [away, one, other] =
@@ -367,6 +367,11 @@ fn a_group_gets_no_replay_and_passes_over_a_member_that_is_away() {
     rig.broker.disconnect(away);
     (0..4).for_each(|n| _ = rig.publish("t", &n.to_string(), QoS::AtLeastOnce, false));
     assert_eq!([one, other].map(|member| rig.payloads(member)), [["0", "2"], ["1", "3"]]);
+    let brief = rig.subscriber("brief", 0, "$share/g/t", QoS::AtLeastOnce);
+    (0..3).for_each(|n| _ = rig.publish("t", &n.to_string(), QoS::AtLeastOnce, false));
+    assert_eq!(rig.take(brief).len(), 2, "a SUBACK, and a message that it never acknowledges");
+    rig.broker.disconnect(brief);
+    assert_eq!([one, other].map(|member| rig.payloads(member)).concat().len(), 3);
     let invalid = rig.take(rig.subscriber("d", 0, "$share/+/t", QoS::AtLeastOnce));
     assert!(
         matches!(&invalid[..], [Outgoing::Subscribed(_, granted)] if granted == &[Granted::TopicFilterInvalid])

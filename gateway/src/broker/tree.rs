@@ -61,6 +61,15 @@ impl Node {
         self.set_under(filter.levels.split('/'), filter.group, slot, subscription);
     }
 
+    pub(super) fn group(&self, filter: Filter<'_>) -> Option<&Group> {
+        filter
+            .levels
+            .split('/')
+            .try_fold(self, |node, level| node.children.get(level))?
+            .groups
+            .get(filter.group?)
+    }
+
     /// Visits each node whose filter matches.
     #[inline]
     pub(super) fn visit(&self, topic: &str, visit: &mut impl FnMut(&Self)) {

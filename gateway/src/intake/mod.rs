@@ -3,6 +3,7 @@
 //! Connections append to one buffer. The commit thread takes all that is in it, syncs it, and announces
 //! that commit's number, while the next buffer fills. A slow disk thus costs latency and not throughput.
 
+mod append;
 mod clock;
 mod feed;
 mod sessions;
@@ -23,8 +24,9 @@ use crate::Board;
 use crate::spool::Spool;
 use crate::spool::record::RecordWriter;
 use crate::spool::timeline::Guess;
+pub(crate) use append::digest_of;
 use clock::Witnesses;
-pub(crate) use feed::{Feed, Sender, Taken, digest_of};
+pub(crate) use feed::{Feed, Sender, Taken};
 use sessions::Sessions;
 pub(crate) use sessions::StoredSession;
 pub(crate) use ticket::Ticket;

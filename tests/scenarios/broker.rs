@@ -184,12 +184,35 @@ fn mosquittos_files_are_read_as_people_save_them_and_changes_count_at_once() {
 fn a_connect_that_cannot_be_served_is_told_why() {
     let cluster = cluster();
     let _gateway = cluster.start_gateway(&[]);
-    // The version that a Mosquitto bridge tries first, and a lasting session with no client id.
-    for (version, flags, code) in [(0x84, 2, 1), (4, 0, 2)] {
+    // A version that there is not, and a lasting session with no client id.
+    for (version, flags, code) in [(6, 2, 1), (4, 0, 2)] {
         let (mut socket, mut answer) =
             (std::net::TcpStream::connect(&cluster.file.gateways[0].mqtt).unwrap(), Vec::new());
         socket.write_all(&[b"\x10\x0c\0\x04MQTT", &[version, flags, 0, 0, 0, 0][..]].concat()).unwrap();
         socket.read_to_end(&mut answer).unwrap();
         assert_eq!(answer, [0x20, 2, 0, code]);
     }
+}
+
+#[test]
+fn a_bridge_gets_no_echo_and_keeps_the_retain_flag_and_an_expiry_of_0_is_none() {
+    let cluster = cluster();
+    let _gateway = cluster.start_gateway(&[]);
+    let mut bridge = std::net::TcpStream::connect(&cluster.file.gateways[0].mqtt).unwrap();
+    let exchange = |bridge: &mut std::net::TcpStream, sent: &[u8], expected: &[u8]| {
+        let mut answer = vec![0; expected.len()];
+        bridge.write_all(sent).and_then(|()| bridge.read_exact(&mut answer)).unwrap();
+        assert_eq!(answer, expected);
+    };
+    exchange(
+        &mut bridge,
+        b"\x10\x0d\0\x04MQTT\x84\x02\0\0\0\x01b\x82\x06\0\x01\0\x01t\0",
+        b"\x20\x02\0\0\x90\x03\0\x01\0",
+    );
+    exchange(&mut bridge, b"\x32\x06\0\x01t\0\x02x", b"\x40\x02\0\x02");
+    let mut device = Device::connect(&cluster.file.gateways[0].mqtt, V5, "", false);
+    device.send(b"\x31\x0a\0\x01t\x05\x02\0\0\0\0y").unwrap();
+    exchange(&mut bridge, b"", b"\x31\x04\0\x01ty");
+    device.subscribe("t", 0);
+    assert_eq!(device.delivery(), "t y");
 }

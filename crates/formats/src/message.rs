@@ -135,7 +135,7 @@ impl Message {
         })
     }
 
-    /// Why a sound message gave no readings, where that is not plain to see.
+    /// Why a sound message gave no readings, or is timed on arrival, where that is not plain to see.
     pub fn remark(&self) -> Option<&'static str> {
         self.remark
     }

@@ -70,7 +70,11 @@ impl<'a> Reader<'a> {
                 if self.route.is_exact && self.route.zone.is_none() {
                     self.message.note_problem(format_args!("{name}: {error}. The time of arrival was used"));
                 }
-                self.route.zone.as_ref().and_then(|zone| time::in_zone(text, zone))
+                let time = self.route.zone.as_ref().and_then(|zone| time::in_zone(text, zone));
+                self.message.remark = time.is_none().then_some(
+                    "its time has no zone, and the route's `zone` is not set or does not settle it",
+                );
+                time
             }
             (time, _) => Some(time?),
         };

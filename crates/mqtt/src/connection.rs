@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Buf, Bytes, BytesMut};
 use bytestring::ByteString;
 use futures_util::FutureExt;
 use longhaul_daemon::{Peer, Stream};
@@ -102,17 +102,33 @@ struct State<S: Session> {
     ending: Option<Ending>,
 }
 
-struct Deliveries<'a>(&'a mut Protocol, BytesMut);
+struct Deliveries<'a> {
+    protocol: &'a mut Protocol,
+    packets: BytesMut,
+    /// A large one is sent from where it lies, or each slow subscriber would hold a copy.
+    last_payload: Bytes,
+}
 
 impl Outlet for Deliveries<'_> {
     #[inline]
     fn has_room(&self) -> bool {
-        self.1.len() < DELIVERY_BYTES
+        self.packets.len() + self.last_payload.len() < DELIVERY_BYTES
     }
 
     #[inline]
     fn send(&mut self, packet: Outgoing) -> bool {
-        self.0.send(packet, &mut self.1)
+        let large = match &packet {
+            Outgoing::Publish(publish) if publish.payload.len() >= DELIVERY_BYTES => {
+                Some(publish.payload.clone())
+            }
+            _ => None,
+        };
+        let is_sent = self.protocol.send(packet, &mut self.packets);
+        if let Some(payload) = large.filter(|_| is_sent) {
+            (self.packets, self.last_payload) =
+                (self.packets[..self.packets.len() - payload.len()].into(), payload);
+        }
+        is_sent
     }
 }
 
@@ -149,8 +165,11 @@ impl<S: Session> State<S> {
             let may_read = self.ending.is_none() && self.parked_bytes < PARKED_BYTES;
             let may_deliver = self.ending.is_none() && !wire.is_sending();
             let deliveries = poll_fn(|context| {
-                let mut outlet = Deliveries(protocol, BytesMut::new());
-                session.poll_deliver(context, &mut outlet).map(|()| outlet.1)
+                let mut outlet =
+                    Deliveries { protocol, packets: BytesMut::new(), last_payload: Bytes::new() };
+                session
+                    .poll_deliver(context, &mut outlet)
+                    .map(|()| outlet.packets.freeze().chain(outlet.last_payload))
             });
             tokio::select! {
                 Some(reply) = async { Some(session.reply(&mut next_ticket?.1).await) } => self.answer(reply, &mut wire.output),

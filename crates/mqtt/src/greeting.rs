@@ -42,7 +42,7 @@ pub(crate) async fn greet<S: Service>(
     let client_id = assigned_id.as_ref().unwrap_or(&connect.client_id);
     let Connect { clean_start, session_expiry_seconds, keep_alive_seconds, receive_max, .. } = connect;
     let (username, password) = (connect.username.as_deref(), connect.password.as_deref());
-    let has_reason_codes = matches!(protocol, Protocol::V5(_));
+    let has_reason_codes = protocol.has_reason_codes();
     let hello = Hello {
         peer,
         client_id,

@@ -6,7 +6,10 @@ use bytes::Bytes;
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
 use rmqtt_codec::{v3, v5};
 
-use crate::{Control, Publish, PublishProperties, RetainHandling, SubscriptionOptions, Will, plain_publish};
+use crate::quirks::NO_EXPIRY;
+use crate::{
+    Control, Publish, PublishProperties, RetainHandling, SubscriptionOptions, Will, plain_publish, topic,
+};
 
 pub(crate) enum Incoming {
     Connect(Box<Connect>),
@@ -29,7 +32,7 @@ pub(crate) struct Connect {
 }
 
 #[inline]
-pub(crate) fn from_v3(packet: v3::Packet) -> Option<Incoming> {
+pub(crate) fn from_v3(packet: v3::Packet, is_bridge: bool) -> Option<Incoming> {
     Some(Incoming::Control(match packet {
         v3::Packet::Publish(publish) => return Some(Incoming::Publish(publish)),
         v3::Packet::PublishRelease { packet_id } => return Some(Incoming::Release(packet_id)),
@@ -59,8 +62,8 @@ pub(crate) fn from_v3(packet: v3::Packet) -> Option<Incoming> {
             let retain_handling = RetainHandling::AtSubscribe;
             let options = |qos| SubscriptionOptions {
                 qos,
-                no_local: false,
-                retain_as_published: false,
+                no_local: is_bridge,
+                retain_as_published: is_bridge,
                 retain_handling,
             };
             let filters = topic_filters.into_iter().map(|(filter, qos)| (filter, options(qos))).collect();
@@ -77,7 +80,15 @@ pub(crate) fn from_v3(packet: v3::Packet) -> Option<Incoming> {
 #[inline]
 pub(crate) fn from_v5(packet: v5::Packet, codec: &mut v5::Codec) -> Option<Incoming> {
     Some(Incoming::Control(match packet {
-        v5::Packet::Publish(publish) => return Some(Incoming::Publish(publish)),
+        v5::Packet::Publish(mut publish) => {
+            let properties = publish.properties.as_mut()?;
+            properties.message_expiry_interval.take_if(|seconds| seconds.get() == NO_EXPIRY);
+            return properties
+                .response_topic
+                .as_deref()
+                .is_none_or(topic::is_name)
+                .then_some(Incoming::Publish(publish));
+        }
         v5::Packet::PublishRelease(release) => return Some(Incoming::Release(release.packet_id)),
         v5::Packet::PingRequest => return Some(Incoming::Ping),
         v5::Packet::Connect(connect) => {

@@ -8,6 +8,7 @@ mod connection;
 mod greeting;
 mod incoming;
 mod protocol;
+mod quirks;
 mod subscriber;
 pub mod topic;
 mod wire;

@@ -10,11 +10,18 @@ use rmqtt_codec::{v3, v5};
 use tokio_util::codec::{Decoder, Encoder};
 
 use crate::incoming::{Incoming, from_v3, from_v5};
-use crate::{Limits, Outgoing, QoS, Reason};
+use crate::{Limits, Outgoing, QoS, Reason, quirks};
 
 pub(crate) const MAX_TOPIC_ALIASES: u16 = 32;
 
-pub(crate) enum Protocol {
+pub(crate) struct Protocol {
+    codec: Codec,
+    max_packet_bytes: u32,
+    /// Another broker's, which must not be sent its own messages back.
+    is_bridge: bool,
+}
+
+enum Codec {
     V3(v3::Codec),
     V5(v5::Codec),
 }
@@ -53,7 +60,6 @@ impl From<DecodeError> for Goodbye {
                 refusal: Some(Refusal::ClientId),
                 ..Self::new(Code::ProtocolError, "a client that resumes a session must give its id")
             },
-            // A Mosquitto bridge tries a version of its own first, and needs this answer to go on to 3.1.1.
             DecodeError::InvalidProtocol | DecodeError::UnsupportedProtocolLevel => Self {
                 refusal: Some(Refusal::Version),
                 ..Self::new(Code::ProtocolError, "the client speaks neither MQTT 3.1, 3.1.1 nor 5")
@@ -76,23 +82,41 @@ pub(crate) enum Refusal {
 impl Protocol {
     /// What to refuse a client in whose own version is not known.
     pub(crate) fn oldest() -> Self {
-        Self::V3(v3::Codec::new(0))
+        Self { codec: Codec::V3(v3::Codec::new(0)), max_packet_bytes: 0, is_bridge: false }
+    }
+
+    pub(crate) fn has_reason_codes(&self) -> bool {
+        matches!(self.codec, Codec::V5(_))
     }
 
     /// `None` until enough of the CONNECT has come.
     pub(crate) fn detect(input: &mut BytesMut, limits: Limits) -> Result<Option<Self>, Goodbye> {
-        Ok(VersionCodec.decode(input)?.map(|version| match version {
-            ProtocolVersion::MQTT3 => Self::V3(v3::Codec::new(limits.max_packet_bytes)),
-            ProtocolVersion::MQTT5 => Self::V5(v5::Codec::new(limits.max_packet_bytes, 0)),
-        }))
+        let (is_bridge, max_packet_bytes) =
+            (quirks::take_bridge_mark(input) == Some(true), limits.max_packet_bytes);
+        let codec = VersionCodec.decode(input)?.map(|version| match version {
+            ProtocolVersion::MQTT3 => Codec::V3(v3::Codec::new(max_packet_bytes)),
+            ProtocolVersion::MQTT5 => Codec::V5(v5::Codec::new(max_packet_bytes, 0)),
+        });
+        Ok(codec.map(|codec| Self { codec, max_packet_bytes, is_bridge }))
     }
 
     /// The next whole packet, and its size.
     #[inline]
     pub(crate) fn decode(&mut self, input: &mut BytesMut) -> Result<Option<(Incoming, u32)>, Goodbye> {
-        let decoded = match self {
-            Self::V3(codec) => codec.decode(input)?.map(|(packet, size)| (from_v3(packet), size)),
-            Self::V5(codec) => codec.decode(input)?.map(|(packet, size)| (from_v5(packet, codec), size)),
+        let Some(body) = quirks::body_of(input) else { return Ok(None) };
+        let is_acceptable = body.len() <= self.max_packet_bytes as usize && input[body.start - 1] < 0x80;
+        match (&self.codec, input.get_mut(..body.end)) {
+            (Codec::V3(_), Some(packet)) => quirks::mend_v3(&mut packet[0]),
+            (Codec::V5(_), Some(packet)) => _ = quirks::mend_v5(packet[0], &mut packet[body]),
+            // The codec sees only whole packets, and the header of one that it will refuse.
+            (_, None) if is_acceptable => return Ok(None),
+            (_, None) => {}
+        }
+        let decoded = match &mut self.codec {
+            Codec::V3(codec) => {
+                codec.decode(input)?.map(|(packet, size)| (from_v3(packet, self.is_bridge), size))
+            }
+            Codec::V5(codec) => codec.decode(input)?.map(|(packet, size)| (from_v5(packet, codec), size)),
         };
         match decoded {
             None => Ok(None),
@@ -175,9 +199,9 @@ impl Protocol {
         let before = out.len();
         match packet {
             Outgoing::Publish(publish) => {
-                _ = match self {
-                    Self::V3(codec) => codec.encode(v3::Packet::Publish(publish), out),
-                    Self::V5(codec) => codec.encode(v5::Packet::Publish(publish), out),
+                _ = match &mut self.codec {
+                    Codec::V3(codec) => codec.encode(v3::Packet::Publish(publish), out),
+                    Codec::V5(codec) => codec.encode(v5::Packet::Publish(publish), out),
                 }
             }
             Outgoing::Release(packet_id) => self.encode(
@@ -224,9 +248,9 @@ impl Protocol {
         old: impl FnOnce() -> Option<v3::Packet>,
         new: impl FnOnce() -> v5::Packet,
     ) {
-        let encoded = match self {
-            Self::V3(codec) => old().map_or(Ok(()), |packet| codec.encode(packet, out)),
-            Self::V5(codec) => codec.encode(new(), out),
+        let encoded = match &mut self.codec {
+            Codec::V3(codec) => old().map_or(Ok(()), |packet| codec.encode(packet, out)),
+            Codec::V5(codec) => codec.encode(new(), out),
         };
         // A packet over the client's own limit is to be dropped [MQTT-3.1.2-25].
         if let Err(error) = encoded {

@@ -37,6 +37,7 @@ pub enum Outgoing {
 }
 
 pub trait Outlet {
+    /// Once it has none, nothing more may be sent.
     fn has_room(&self) -> bool;
 
     /// `false` if the packet is over the client's own limit.

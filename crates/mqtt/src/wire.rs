@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::buf::Chain;
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use longhaul_daemon::Stream;
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
 use tokio::io::{AsyncReadExt, AsyncWrite};
@@ -34,8 +35,8 @@ pub(crate) struct Wire {
     pub(crate) stream: Stream,
     pub(crate) input: BytesMut,
     pub(crate) output: BytesMut,
-    /// How much of the output was deliveries when they were added.
-    delivered_bytes: usize,
+    /// Packets, and the payload of the last if that is shared. They go before the output.
+    deliveries: Option<Box<Chain<Bytes, Bytes>>>,
     /// Whether TLS may still hold some of the output.
     is_flushing: bool,
     read_bytes: usize,
@@ -57,26 +58,17 @@ pub(crate) enum Transfer {
 
 impl Wire {
     pub(crate) fn new(stream: Stream, turns: Arc<Semaphore>) -> Self {
-        let (input, output, delivered_bytes, is_flushing, turn) = Default::default();
-        Self {
-            stream,
-            input,
-            output,
-            delivered_bytes,
-            is_flushing,
-            read_bytes: READ_BYTES.start,
-            turns,
-            turn,
-        }
+        let (input, output, deliveries, is_flushing, turn) = Default::default();
+        Self { stream, input, output, deliveries, is_flushing, read_bytes: READ_BYTES.start, turns, turn }
     }
 
     pub(crate) fn is_sending(&self) -> bool {
         self.is_flushing || !self.output.is_empty()
     }
 
-    pub(crate) fn add_deliveries(&mut self, packets: BytesMut) {
-        self.delivered_bytes = packets.len();
-        self.output.unsplit(packets);
+    /// Only while nothing is being sent.
+    pub(crate) fn add_deliveries(&mut self, packets: Chain<Bytes, Bytes>) {
+        (self.deliveries, self.is_flushing) = (Some(Box::new(packets)), true);
     }
 
     /// Sends and reads at once, so that a client that is slow to read is still heard. Let it read only when no
@@ -86,7 +78,7 @@ impl Wire {
             && let Poll::Ready(is_sent) = self.poll_flush(context)
         {
             return Poll::Ready(if is_sent { Transfer::Sent } else { Transfer::CannotSend });
-        } else if !may_read || self.output.len() > self.delivered_bytes + UNSENT_ANSWER_BYTES {
+        } else if !may_read || self.output.len() > UNSENT_ANSWER_BYTES {
             return Poll::Pending;
         }
         self.poll_fill(context).map(|more| if more { Transfer::Received } else { Transfer::ClientLeft })
@@ -95,17 +87,15 @@ impl Wire {
     /// `false` if the client is gone, and then the output is dropped.
     pub(crate) fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<bool> {
         self.is_flushing = true;
-        // Not a vectored write, which costs more for the few bytes of an ack.
-        while !self.output.is_empty()
-            && let Ok(written @ 1..) = ready!(Pin::new(&mut self.stream).poll_write(context, &self.output))
-        {
-            self.output.advance(written);
+        let mut is_sent = true;
+        if let Some(deliveries) = &mut self.deliveries {
+            is_sent = ready!(poll_write_all(&mut self.stream, context, deliveries));
+            self.deliveries = None;
         }
-        let is_sent =
-            self.output.is_empty() && ready!(Pin::new(&mut self.stream).poll_flush(context)).is_ok();
-        if std::mem::take(&mut self.delivered_bytes) > 0 || !is_sent {
-            self.output = BytesMut::new();
-        }
+        is_sent = is_sent
+            && ready!(poll_write_all(&mut self.stream, context, &mut self.output))
+            && ready!(Pin::new(&mut self.stream).poll_flush(context)).is_ok();
+        self.output.clear();
         self.is_flushing = false;
         Poll::Ready(is_sent)
     }
@@ -123,7 +113,6 @@ impl Wire {
             self.input = BytesMut::from(&self.input[..]);
         }
         self.input.reserve(self.read_bytes);
-        // The codec makes room for all that a packet announces.
         let read = pin!(self.stream.read_buf(&mut (&mut self.input).limit(READ_BYTES.end))).poll(context);
         if read.is_pending() && self.input.is_empty() && self.read_bytes <= QUIET_READ_BYTES {
             self.input = BytesMut::new();
@@ -181,4 +170,14 @@ impl Wire {
         }
         Ok(None)
     }
+}
+
+/// Not a vectored write, which costs more for the few bytes of an ack.
+fn poll_write_all(stream: &mut Stream, context: &mut Context<'_>, bytes: &mut impl Buf) -> Poll<bool> {
+    while bytes.has_remaining()
+        && let Ok(written @ 1..) = ready!(Pin::new(&mut *stream).poll_write(context, bytes.chunk()))
+    {
+        bytes.advance(written);
+    }
+    Poll::Ready(!bytes.has_remaining())
 }

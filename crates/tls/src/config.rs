@@ -164,8 +164,15 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
 fn unusable<E: std::fmt::Display>(key: &'static str, path: &Path) -> impl FnOnce(E) -> TlsError {
     let wanted = if key == "key" { "the certificate's private key" } else { "a certificate" };
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    move |error| TlsError {
-        key,
-        problem: format!("cannot use {}: {error}. Give a PEM file with {wanted}", path.display()),
+    move |error| match error.to_string() {
+        // rustls finds this out when it matches the key to the certificate.
+        error if error.contains("UnsupportedCertVersion") => TlsError {
+            key: if key == "key" { "cert" } else { key },
+            problem: "the certificate is not X.509 version 3: issue it again, with a `subjectAltName`".into(),
+        },
+        error => TlsError {
+            key,
+            problem: format!("cannot use {}: {error}. Give a PEM file with {wanted}", path.display()),
+        },
     }
 }

@@ -214,10 +214,9 @@ impl State {
             );
             let session = &mut self.sessions[slot];
             if let Some(link) = session.link.as_mut().filter(|link| link.nudges > 0)
-                && session
-                    .queue
-                    .as_ref()
-                    .is_some_and(|queue| queue.bytes() >= TURN_BYTES.min(self.queue_limit / 2))
+                && session.queue.as_ref().is_some_and(|queue| {
+                    (TURN_BYTES.min(self.queue_limit / 2)..self.queue_limit).contains(&queue.bytes())
+                })
             {
                 (link.nudges, outcome.should_yield) = (link.nudges - 1, true);
             }

@@ -106,8 +106,9 @@ impl Queue {
         may_read: impl Fn(&str) -> bool,
     ) -> (bool, Halt) {
         let (mut has_sent, mut last_new) = (false, None);
-        while let Some((_, answer)) =
-            self.answers.pop_front_if(|(commit, answer)| notes.has_passed(*commit, answer))
+        while let Some((_, answer)) = self
+            .answers
+            .pop_front_if(|(commit, answer)| outlet.has_room() && notes.has_passed(*commit, answer))
         {
             has_sent |= outlet.send(answer);
         }

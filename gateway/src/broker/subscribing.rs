@@ -23,6 +23,9 @@ const LEVEL_BYTES: usize = 128;
 const MAX_UNSENT_ANSWERS: usize = 20_000;
 /// A connection that has been woken and does not take its turn is not waited for longer than this.
 const NUDGES: u16 = 4096;
+const NUDGES_A_WRITE: u16 = 64;
+/// How many retained messages one SUBSCRIBE may have compared with its filters, since all else waits meanwhile.
+const MAX_COMPARISONS: usize = 5_000_000;
 
 impl State {
     pub(super) fn control(&mut self, slot: usize, control: Control) -> Result<(), &'static str> {
@@ -66,7 +69,12 @@ impl State {
                 |topic| session.rights.may_read(topic),
             )
         });
-        link.nudges = if halt == Halt::Empty && !has_sent { NUDGES } else { 0 };
+        // Publishers give way in step with what it takes, so one that is slow costs them next to nothing.
+        link.nudges = match halt {
+            Halt::Empty => NUDGES,
+            _ if !outlet.has_room() => NUDGES.min(link.nudges + NUDGES_A_WRITE),
+            _ => 0,
+        };
         if has_sent {
             return Poll::Ready(());
         } else if halt == Halt::Commit {
@@ -113,7 +121,7 @@ impl State {
         id: Option<NonZeroU32>,
         filters: &[(ByteString, SubscriptionOptions)],
     ) {
-        let mut has_changed = false;
+        let (mut has_changed, mut comparisons) = (false, 0);
         let mut grant = |(text, options): &(ByteString, SubscriptionOptions)| {
             let SubscriptionOptions { qos, no_local, retain_as_published, retain_handling } = *options;
             let Some(filter) = Filter::parse(text).filter(|filter| !(no_local && filter.group.is_some()))
@@ -123,7 +131,7 @@ impl State {
             let own = &self.sessions[slot].subscriptions;
             let is_full = own.len() >= MAX_SUBSCRIPTIONS_A_SESSION
                 || self.subscription_bytes + bytes_of(text) > SUBSCRIPTIONS_BYTES;
-            if is_full && !own.contains_key(&**text) {
+            if (is_full && !own.contains_key(&**text)) || comparisons > MAX_COMPARISONS {
                 return Granted::QuotaExceeded;
             }
             let subscription = Some(Subscription { qos, no_local, retain_as_published, id });
@@ -132,7 +140,7 @@ impl State {
             let replays = retain_handling == RetainHandling::AtSubscribe
                 || (retain_handling == RetainHandling::AtSubscribeNew && old.is_none());
             if replays && filter.group.is_none() {
-                self.replay(slot, filter.levels, qos, id);
+                comparisons += self.replay(slot, filter.levels, qos, id);
             }
             [Granted::GrantedQos0, Granted::GrantedQos1, Granted::GrantedQos2][qos as usize]
         };
@@ -147,14 +155,20 @@ impl State {
         session.queue(&self.tally).answer(commit, answer);
     }
 
-    /// Queues the retained messages that match.
-    fn replay(&mut self, slot: usize, filter: &str, qos: QoS, id: Option<NonZeroU32>) {
+    /// Queues the retained messages that match, and returns how many it has compared.
+    fn replay(&mut self, slot: usize, filter: &str, qos: QoS, id: Option<NonZeroU32>) -> usize {
+        let (ending, mut compared) = (filter.rsplit(['+', '#']).next().unwrap_or_default(), 0);
         let stem = filter.find(['+', '#']).map(|wildcard| filter[..wildcard].trim_end_matches('/'));
         let candidates =
             self.retained.range::<str, _>((Bound::Included(stem.unwrap_or(filter)), Bound::Unbounded));
         let matching = candidates
             .take_while(|(topic, _)| stem.map_or(**topic == filter, |stem| topic.starts_with(stem)))
-            .filter(|(topic, _)| topic::matches(filter, topic) && self.sessions[slot].rights.may_read(topic));
+            .inspect(|_| compared += 1)
+            .filter(|(topic, _)| {
+                topic.ends_with(ending)
+                    && topic::matches(filter, topic)
+                    && self.sessions[slot].rights.may_read(topic)
+            });
         for message in Vec::from_iter(matching.map(|(_, message)| message.clone())) {
             let manner = Manner {
                 qos: qos.less_value(message.qos),
@@ -164,6 +178,7 @@ impl State {
             // The message takes its room whether or not it is queued.
             self.enqueue(slot, &message, (manner, false), ITEM_BYTES, &mut true);
         }
+        compared
     }
 }
 

@@ -61,7 +61,8 @@ pub(super) async fn run(args: &ConfigArgs) -> Result<()> {
             Ok(Warning(text)) => ("warn", text.clone()),
             Err(error) => ("FAIL", format!("{error:#}")),
         };
-        say(format!("{mark:5} {subject:13} {}", cell(&text.into())))?;
+        let lines = Vec::from_iter(text.lines().map(|line| cell(&line.into())));
+        say(format!("{mark:5} {subject:13} {}", lines.join("\n                    ")))?;
     }
     let faults = findings.iter().filter(|(_, finding)| finding.is_err()).count();
     ensure!(faults == 0, "{faults} of the checks failed");

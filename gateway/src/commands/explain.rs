@@ -72,7 +72,7 @@ pub(super) fn run(args: &Args, config_args: Option<&ConfigArgs>) -> Result<()> {
     line("config", own.is_none().then(|| "none was named, so all presets are on".into()))?;
     line("route", explanation.route.or(Some("none".into())))?;
     line("problem", explanation.problem)?;
-    line("nothing", explanation.note)?;
+    line(if explanation.readings.is_empty() { "nothing" } else { "note" }, explanation.note)?;
     // In a table, the text "20" would look like the number.
     explanation
         .readings
@@ -105,7 +105,7 @@ impl Args {
         } else {
             "it holds no value that the route keeps"
         };
-        let note = readings.is_empty().then(|| message.remark().unwrap_or(cause).into());
+        let note = message.remark().or(readings.is_empty().then_some(cause)).map(Into::into);
         found.learn(&payload, message);
         Ok(Explanation { route, readings, problem, note })
     }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use super::pattern::Pattern;
-use super::route::{Fields, Format, Glob, Route};
+use super::route::{Fields, Format, Glob, Route, field_name};
 use super::template::Template;
 use crate::{Ack, WriteOptions};
 
@@ -112,6 +112,15 @@ impl RoutesConfig {
             let (mut table, key) = (table.clone(), format!("routes[{place}]"));
             match table.remove("preset") {
                 Some(name) => presets.push((name.as_str().unwrap_or_default().to_owned(), table, key)),
+                None if drafts.iter().any(|earlier| {
+                    earlier.table.get("topic").is_some_and(|topic| table.get("topic") == Some(topic))
+                }) =>
+                {
+                    return Err(RouteError::new(
+                        key + ".topic",
+                        "an earlier route has this topic, and only the first that matches counts",
+                    ));
+                }
                 None => drafts.push(Draft { table, origin: key.clone(), key }),
             }
         }
@@ -186,12 +195,11 @@ impl RoutesConfig {
             let unknown = format!("{zone:?} is no time zone: give a name such as Europe/Berlin, or +01:00");
             DateTimeParser::new().parse_time_zone(&zone).map_err(|_| refuse("zone", &unknown))
         });
-        let as_text = |value: Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-        let when = written
+        let mut when = BTreeMap::new();
+        written
             .when
             .into_iter()
-            .map(|(field, values)| (field, list_of(values).into_iter().map(as_text).collect()));
-        let when = BTreeMap::from_iter(when);
+            .for_each(|(field, values)| add_condition(&mut when, field_name(field), values));
         let picks = device.iter().chain(&metric).flat_map(Template::fields).map(Into::into);
         let words = [(written.r#true, Some(true)), (written.r#false, Some(false)), (written.null, None)];
         let words =
@@ -207,7 +215,7 @@ impl RoutesConfig {
             options: WriteOptions { consistency: written.consistency, ttl: written.ttl, ack: written.ack },
             prefix,
             join: written.join,
-            time: written.time.unwrap_or_else(|| ["ts", "time", "timestamp"].map(Into::into).into()),
+            time: written.time.map_or(["ts", "time", "timestamp"].map(Into::into).into(), field_names),
             zone: zone.transpose()?,
             hint: written.hint,
             is_exact: written.exact,
@@ -216,7 +224,7 @@ impl RoutesConfig {
             is_plain: written.exact && is_untouched && written.root.is_empty(),
             repeats: None,
             is_repeated: false,
-            roots: written.root,
+            roots: field_names(written.root),
             pattern,
             device,
             metric,
@@ -255,6 +263,21 @@ fn preset(name: &str, changes: &Table, key: &str) -> Result<Vec<Draft>, RouteErr
 
 fn tables_of(file: &str) -> impl Iterator<Item = Table> {
     toml::from_str::<RoutesConfig>(file).expect("tests read each preset").routes.into_iter()
+}
+
+/// TOML reads `a.b = 1` as a table in a table.
+fn add_condition(when: &mut BTreeMap<String, Vec<String>>, field: String, values: Value) {
+    let as_text = |value: Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    match values {
+        Value::Table(inner) => {
+            inner.into_iter().for_each(|(key, values)| add_condition(when, format!("{field}.{key}"), values))
+        }
+        values => _ = when.insert(field, list_of(values).into_iter().map(as_text).collect()),
+    }
+}
+
+fn field_names(written: Vec<String>) -> Vec<String> {
+    written.into_iter().map(field_name).collect()
 }
 
 fn list_of(value: Value) -> Vec<Value> {

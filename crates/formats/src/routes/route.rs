@@ -136,8 +136,13 @@ impl Fields {
 
 impl From<String> for Glob {
     fn from(text: String) -> Self {
-        Self(text.split('*').map(Into::into).collect())
+        Self(field_name(text).split('*').map(Into::into).collect())
     }
+}
+
+/// A field may be written as in a template.
+pub(super) fn field_name(written: String) -> String {
+    written.trim_matches(['{', '}']).strip_prefix("$.").map(Into::into).unwrap_or(written)
 }
 
 #[inline]
@@ -154,7 +159,7 @@ fn is_listed(globs: &[Glob], name: &str) -> bool {
                 })
                 .is_some()
         }
-        [whole] => whole == name,
+        [whole] => begins(whole) && matches!(name.as_bytes().get(whole.len()), None | Some(b'.')),
         _ => false,
     })
 }

@@ -26,6 +26,9 @@ pub(crate) struct Sources<'a> {
 
 impl Template {
     pub(super) fn parse(text: &str, captures: &[String], gateway: &str) -> Result<Self, String> {
+        if text.starts_with("$.") {
+            return Err(format!("write a field in braces: {{{text}}}"));
+        }
         let mut pieces = text.split('{');
         let mut parts = vec![Part::Text(pieces.next().unwrap_or_default().into())];
         for piece in pieces {

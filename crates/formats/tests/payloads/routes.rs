@@ -8,7 +8,7 @@ fn a_route_takes_device_metric_and_time_from_where_it_says() {
         r#"
         defaults = { prefix = "{gateway}/", zone = "Europe/Berlin" }
         routes = [
-            { topic = "plant/{hall}/+/{device...}/data", device = "{hall}:{device}", time = "meta.at", drop = "meta.*" },
+            { topic = "plant/{hall}/+/{device...}/data", device = "{hall}:{device}", time = "$.meta.at", drop = "meta", when = { meta.fw = 3 } },
             { topic = "pairs", device = ["{$.serial}", "{client}"], metric = "{$.kind}", root = "value", prefix = "" },
             { topic = "kept/{device}", keep = ["t*", "*.max"], drop = "*p*x", when = { v = [2, 3] }, zone = "-03:00" },
             { topic = "sensors/test/#", format = "ignore" },
@@ -108,6 +108,11 @@ fn a_mistake_in_a_route_is_named_with_its_key() {
         ("routes = [{ device = 'd' }]", "`routes[0].topic`: a pattern is not empty"),
         ("routes = [{ topic = 'a/{x...}/#' }]", "`routes[0].topic`: only one"),
         ("routes = [{ topic = 'a/dev-{x}' }]", "`routes[0].topic`: in \"dev-{x}\""),
+        (
+            "routes = [{ topic = 'a', device = '$.id' }]",
+            "`routes[0].device`: write a field in braces: {$.id}",
+        ),
+        ("routes = [{ topic = '{device}' }, { topic = '{device}' }]", "`routes[1].topic`: an earlier route"),
         ("routes = [{ topic = 'a/+' }]", "`routes[0].device`: say where"),
         ("routes = [{ topic = 'a/{x}', device = '{y}' }]", "`routes[0].device`: the topic captures no {y}"),
         ("routes = [{ topic = '{device}', format = 'bare' }]", "`routes[0].metric`: say what"),

@@ -165,7 +165,7 @@ impl Message {
         checked
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_field(&mut self, name: &str, value: Scalar<'_>) -> Result<(), PayloadError> {
         match (value, MetricName::check(name)) {
             (Err(Unstorable::Absent), _) => {}

@@ -40,7 +40,8 @@ pub(crate) fn float<T>(float: f64) -> Result<Value<T>, Unstorable> {
     }
 }
 
-#[inline]
+// Returned through memory, the value stalls the caller's first read of it.
+#[inline(always)]
 pub(crate) fn from_json<'a>(json: &'a mut Jiter<'_>, peek: Peek) -> Result<Scalar<'a>, JiterError> {
     Ok(match peek {
         Peek::Null => json.known_null().map(|()| Err(Unstorable::Absent))?,

@@ -163,7 +163,7 @@ impl RecordWriter {
         self.metrics.len() - 1
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, entry: &Entry<'_>) {
         if self.bytes.is_empty() {
             self.bytes.resize(HEADER_BYTES, VERSION);

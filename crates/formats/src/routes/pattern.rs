@@ -90,7 +90,7 @@ impl Pattern {
                 };
             rest = left;
             match level {
-                Level::Literal(literal) => literal == found,
+                Level::Literal(literal) => literal.len() == found.len() && (!from_end || literal == found),
                 Level::Any(place) => {
                     place.inspect(|&place| captures[place] = found);
                     true

@@ -141,20 +141,16 @@ impl Config {
         Ok(config)
     }
 
-    pub(crate) fn routes_config(&self) -> RoutesConfig {
+    pub(crate) fn routes(&self) -> Result<Routes, ConfigError> {
         let Self { name, keyspace, defaults, presets, routes, .. } = self;
-        RoutesConfig {
+        let written = RoutesConfig {
             name: name.clone(),
             keyspace: keyspace.clone(),
             defaults: defaults.clone(),
             presets: presets.clone(),
             routes: routes.clone(),
-        }
-    }
-
-    pub(crate) fn routes(&self) -> Result<Routes, ConfigError> {
-        Routes::new(&self.routes_config())
-            .map_err(|RouteError { key, problem }| ConfigError::new(key, problem))
+        };
+        Routes::new(&written).map_err(|RouteError { key, problem }| ConfigError::new(key, problem))
     }
 
     pub(crate) fn broker_limits(&self) -> Result<broker::Limits, ConfigError> {

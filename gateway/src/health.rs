@@ -34,10 +34,7 @@ impl Shared {
             "the spool is full, so acks are withheld: mend the uplink, or raise `spool.max_bytes`".into()
         }));
         problems.extend(
-            self.clock_problem()
-                .into_iter()
-                .chain(self.access.problems())
-                .chain(self.broker.status().problems),
+            self.clock_problem().into_iter().chain(self.access.problems()).chain(self.broker.problems()),
         );
         problems.extend(
             self.source

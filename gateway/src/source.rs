@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{self, Filter, RetainForwardRule, SubscribeReasonCode};
 use rumqttc::v5::{AsyncClient, Incoming, MqttOptions};
-use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
+use rumqttc::{TlsConfiguration, Transport};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Shared;
 use crate::intake::{Feed, Sender, Ticket};
-use crate::uplink::link::pump;
+use crate::uplink::link::{client_options, pump};
 
 /// Every filter that the session has ever had, so that those which the config has lost can be unsubscribed.
 const FILTERS: Format = Format { magic: *b"LHSF", version: 1 };
@@ -110,15 +110,12 @@ impl Source {
         }
         let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         let client_id = config.client_id.clone().unwrap_or_else(|| format!("longhaul-{gateway}"));
-        let (mut options, mut network) = (MqttOptions::new(client_id, host, port), NetworkOptions::new());
-        network.set_tcp_nodelay(true);
+        let mut options = client_options(&client_id, &host, port, max_packet_bytes);
         options
-            .set_network_options(network)
             .set_clean_start(false)
             .set_session_expiry_interval(Some(u32::MAX))
             .set_manual_acks(true)
             .set_receive_maximum(Some(WINDOW))
-            .set_max_packet_size(Some(max_packet_bytes))
             .set_outgoing_inflight_upper_limit(64);
         let own = config.cert.as_ref().zip(config.key.as_ref()).map(|(cert, key)| Own::new(cert, key));
         match (&config.ca, &config.username, &config.password_file) {

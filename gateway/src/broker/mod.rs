@@ -104,8 +104,6 @@ pub(crate) struct Status {
     /// Since the start: deliveries that found a queue full, and messages that found no room to be retained.
     pub(crate) dropped: u64,
     pub(crate) unretained: u64,
-    #[serde(skip)]
-    pub(crate) problems: Vec<String>,
 }
 
 struct State {
@@ -276,12 +274,6 @@ impl Broker {
     pub(crate) fn status(&self) -> Status {
         let state = self.state.lock();
         let sessions = || state.sessions.iter().map(|(_, session)| session);
-        let failing = state.journal.error.as_ref().map(|error| {
-            format!("the broker's log takes no writes, so acks of retained and queued messages are withheld: {error}")
-        });
-        let full = (state.unretained > 0 && state.kept_bytes > state.limits.bytes / 16 * 7).then(|| {
-            "retained messages have used up their room: clear some, or raise `broker.max_bytes`".into()
-        });
         Status {
             connected: sessions().filter(|session| session.link.is_some()).count(),
             sessions: state.sessions.len(),
@@ -290,8 +282,18 @@ impl Broker {
             bytes: state.tally.bytes(),
             dropped: state.dropped,
             unretained: state.unretained,
-            problems: failing.into_iter().chain(full).collect(),
         }
+    }
+
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let state = self.state.lock();
+        let failing = state.journal.error.as_ref().map(|error| {
+            format!("the broker's log takes no writes, so acks of retained and queued messages are withheld: {error}")
+        });
+        let full = (state.unretained > 0 && state.kept_bytes > state.limits.bytes / 16 * 7).then(|| {
+            "retained messages have used up their room: clear some, or raise `broker.max_bytes`".into()
+        });
+        failing.into_iter().chain(full).collect()
     }
 
     pub(crate) fn close(&self) {

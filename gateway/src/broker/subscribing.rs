@@ -171,7 +171,7 @@ impl State {
             });
         for message in Vec::from_iter(matching.map(|(_, message)| message.clone())) {
             let manner = Manner {
-                qos: qos.less_value(message.qos),
+                qos: qos.min(message.qos),
                 retain: true,
                 subscription_ids: id.into_iter().collect(),
             };

@@ -350,7 +350,7 @@ fn retained_messages_over_their_room_are_refused_and_known_topics_still_change()
     assert!(
         !rig.publish("t/0", &format!("new{}", " ".repeat(200_000)), QoS::AtLeastOnce, true).is_unretained
     );
-    assert!(rig.broker.status().problems[0].contains("broker.max_bytes"));
+    assert!(rig.broker.problems()[0].contains("broker.max_bytes"));
     // They are twice what its queue may hold.
     assert_eq!(
         rig.payloads(rig.subscriber("s", 0, "t/+", QoS::AtLeastOnce))[..],

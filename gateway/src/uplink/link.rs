@@ -96,15 +96,20 @@ fn explain(error: &ConnectionError) -> String {
     }
 }
 
-fn options(name: &str, host: &str, port: u16, tls: &TlsConfiguration) -> MqttOptions {
-    let (mut options, mut network) = (MqttOptions::new(name, host, port), NetworkOptions::new());
+/// What each of the gateway's MQTT clients begins with.
+pub(crate) fn client_options(client_id: &str, host: &str, port: u16, max_packet_bytes: u32) -> MqttOptions {
+    let (mut options, mut network) = (MqttOptions::new(client_id, host, port), NetworkOptions::new());
     network.set_tcp_nodelay(true);
+    options.set_network_options(network).set_max_packet_size(Some(max_packet_bytes));
+    options
+}
+
+fn options(name: &str, host: &str, port: u16, tls: &TlsConfiguration) -> MqttOptions {
+    let mut options = client_options(name, host, port, MAX_PACKET_BYTES);
     options
         .set_transport(Transport::tls_with_config(tls.clone()))
-        .set_network_options(network)
         .set_connection_timeout(CONNECT_TIMEOUT_SECONDS)
         .set_keep_alive(KEEP_ALIVE)
-        .set_max_packet_size(Some(MAX_PACKET_BYTES))
         // By default it allocates room for 65,535 publishes.
         .set_outgoing_inflight_upper_limit(QUEUE_PACKETS as u16);
     options

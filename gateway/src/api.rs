@@ -155,7 +155,8 @@ async fn latest(gateway: Gateway, uri: Uri) -> Result<Response, Problem> {
     }
     // A gateway answers from what it has seen, whatever the level.
     params.optional::<Consistency>("consistency")?;
-    let query = params.into_latest_query()?;
+    let query = params.latest_query()?;
+    params.finish()?;
     on_disk(gateway, move |gateway| {
         Ok(latest_response(&gateway.local.lock().latest(&keyspace, &query, gateway.intake.now())?))
     })

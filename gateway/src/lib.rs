@@ -85,7 +85,7 @@ impl Gateway {
             (Arc::new(config.routes()?), config.broker_limits()?, config.source()?);
         let (uplink, access) = (Uplink::new(&config)?, Access::open(&config, routes.clone())?);
         let data_dir = DataDir::lock(&config.data_dir)?;
-        let http = config.http.bind("http", Clients::WithTokens, None)?;
+        let http = config.http.bind("http", Clients::WithTokens { may_speak_http2: false }, None)?;
         let mqtt = config
             .device_listeners()?
             .into_iter()
@@ -132,7 +132,7 @@ impl Gateway {
             spawn("upkeep", upkeep::run)?,
         ];
         let mut servers = JoinSet::new();
-        servers.spawn(longhaul_http::serve(self.http, api::routes(shared.clone()), stop.clone()));
+        servers.spawn(longhaul_http::serve::<false>(self.http, api::routes(shared.clone()), stop.clone()));
         for listener in self.mqtt {
             servers.spawn(longhaul_mqtt::serve(listener, shared.clone(), self.mqtt_limits, stop.clone()));
         }

@@ -1,9 +1,11 @@
 //! What a node needs of its storage. One conformance suite holds every backend to the same answers.
 
+mod aggregate;
 mod catalog;
 mod clock;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+mod feed;
 mod gateways;
 mod status;
 
@@ -11,16 +13,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use longhaul_codec::Block;
 use longhaul_codec::uplink::Outcome;
+use longhaul_codec::{Block, Readings};
 use longhaul_core::{
-    Consistency, Deletion, Deletions, DeviceId, KeyspaceName, LatestQuery, Page, RangeQuery, Shortfall,
-    Stamp, TimeRange, Timestamp,
+    Consistency, Deletion, Deletions, DeviceId, DeviceQuery, KeyspaceName, LatestQuery, Page, RangeQuery,
+    Shortfall, Stamp, TimeRange, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
+pub use aggregate::{Aggregate, Period, Tallies, Tally, TallyQuery, Windows};
 pub use catalog::{Catalog, Change, Grant, Keyspace, Role, require, require_plain_name};
 pub use clock::{GuardedClock, system_clocks};
+pub use feed::{Feed, NEWS_PATIENCE, News, Place, Stored};
 pub use gateways::{Gateway, GatewayChange, GatewayReport, Gateways, Standing};
 pub use status::{NodeStatus, RingStatus, Streaming};
 
@@ -78,6 +82,41 @@ pub trait Backend: Send + Sync {
     ) -> Result<Page, Error>;
 
     async fn range(&self, keyspace: &Keyspace, level: Consistency, query: RangeQuery) -> Result<Page, Error>;
+
+    /// The tallies of a leading part of the query's times, which is never empty.
+    async fn tally(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        query: TallyQuery,
+    ) -> Result<Tallies, Error> {
+        query.answer_by_pages(|page| self.range(keyspace, level, page)).await
+    }
+
+    /// A list that is shorter than the query's limit is the last.
+    async fn devices(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        query: DeviceQuery,
+    ) -> Result<Vec<DeviceId>, Error>;
+
+    /// As far as the nearest replica knows, the deletions that may cover some of `readings`.
+    async fn deletions(
+        &self,
+        keyspace: &Keyspace,
+        readings: &Readings,
+    ) -> Result<BTreeMap<DeviceId, Deletions>, Error>;
+
+    /// What the node puts here, the others get from [`Self::news_of`].
+    fn feed(&self) -> &Feed;
+
+    /// The names of those that are up.
+    fn other_nodes(&self) -> Vec<String>;
+
+    /// As [`Feed::news`], of another node.
+    async fn news_of(&self, node: &str, keyspace: &KeyspaceName, place: Option<Place>)
+    -> Result<News, Error>;
 
     /// On success, all that has been written to `device` in `times` is gone for good at `level`, also what
     /// has yet to arrive from a gateway. Writes with later stamps are not affected.

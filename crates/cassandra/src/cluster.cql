@@ -1,4 +1,4 @@
--- What all nodes share. Each table is one partition, so that it is read at one moment.
+-- What all nodes share. Each table but the last is one partition, so that it is read at one moment.
 
 CREATE TABLE IF NOT EXISTS $keyspace.catalog (
     cluster text,
@@ -23,3 +23,12 @@ CREATE TABLE IF NOT EXISTS $keyspace.gateways (
     report text,                -- JSON: what it last said of itself
     PRIMARY KEY (cluster, name)
 ) WITH $id;
+
+-- What a node has stored in the last minute, while clients of other nodes watch that keyspace.
+CREATE TABLE IF NOT EXISTS $keyspace.news (
+    run bigint,                 -- drawn each time that a node begins to write here
+    page bigint,
+    number bigint,
+    news blob,                  -- compressed blocks
+    PRIMARY KEY ((run, page), number)
+) WITH $id AND default_time_to_live = 60 AND gc_grace_seconds = 0;

@@ -1,13 +1,16 @@
 //! Deletes: a permanent row in `deletions`, which every read applies, and tombstones, which take the
 //! readings away from CQL's users and from the disk.
 
+use std::collections::BTreeMap;
+
 use futures_util::future::try_join_all;
 use longhaul_backend::{Error, require_room_to_delete};
-use longhaul_codec::DeviceReadings;
+use longhaul_codec::{DeviceReadings, Readings};
 use longhaul_core::{Deletion, Deletions, DeviceId, Order, Stamp, TimeRange, Timestamp};
 
 use crate::buckets::Extents;
 use crate::columns::{split, write_time};
+use crate::connection::malformed;
 use crate::request::Request;
 
 /// Partitions in one `IN`. ScyllaDB allows 100.
@@ -70,6 +73,24 @@ impl Request<'_> {
             }
         }
         try_join_all(erasures).await.map(drop)
+    }
+
+    /// Those that may cover some of `readings`.
+    pub(crate) async fn deletions_over(
+        &self,
+        readings: &Readings,
+    ) -> Result<BTreeMap<DeviceId, Deletions>, Error> {
+        let (all, mut found) = (Vec::from_iter(&readings.devices), BTreeMap::<_, Deletions>::new());
+        if !self.is_newer_than_all_deletes(&all).await? {
+            let queries = Vec::from_iter(
+                all.chunks(DEVICES_IN_A_QUERY)
+                    .map(|some| self.records(some.iter().map(|held| &held.device).collect())),
+            );
+            for (device, deletion) in try_join_all(queries).await?.into_iter().flatten() {
+                found.entry(device.parse().map_err(malformed)?).or_default().add(deletion);
+            }
+        }
+        Ok(found)
     }
 
     pub(crate) async fn deletions_of_one(&self, device: &DeviceId) -> Result<Deletions, Error> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures_util::future::{join_all, try_join_all};
 use longhaul_backend::Error;
 use longhaul_codec::Readings;
-use longhaul_core::{DeviceId, MAX_NAME_BYTES, Token};
+use longhaul_core::{DeviceId, DeviceQuery, MAX_NAME_BYTES, Token};
 use tokio::time::Instant;
 
 use crate::connection::malformed;
@@ -51,6 +51,21 @@ impl Request<'_> {
             }
         }
         unlisted
+    }
+
+    pub(crate) async fn devices(
+        &self,
+        DeviceQuery { prefix, first, limit }: DeviceQuery,
+    ) -> Result<Vec<DeviceId>, Error> {
+        let (mut all, last) = (Vec::new(), last_name_with(&prefix));
+        let mut next = Some(first.max(prefix));
+        while let Some(first) = next.filter(|_| all.len() < limit) {
+            let some;
+            (some, next) = self.devices_between(&first, &last).await?;
+            all.extend(some);
+        }
+        all.truncate(limit);
+        Ok(all)
     }
 
     /// Some devices in order, from `first` on, and where the rest begin if there are more up to `last`.

@@ -14,6 +14,7 @@ mod halves;
 mod history;
 mod latest;
 mod mutations;
+mod news;
 mod peers;
 mod request;
 mod row;
@@ -29,14 +30,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use longhaul_backend::{
-    Backend, Catalog, Change, Error, GatewayReport, GuardedClock, Keyspace, NodeStatus, require_all_deleted,
-    require_read_level,
+    Backend, Catalog, Change, Error, Feed, GatewayReport, GuardedClock, Keyspace, News, NodeStatus, Place,
+    require_all_deleted, require_read_level,
 };
-use longhaul_codec::Block;
 use longhaul_codec::uplink::Outcome;
+use longhaul_codec::{Block, Readings};
 use longhaul_core::{
-    Consistency, Deletion, DeviceId, HybridClock, KeyspaceName, LatestQuery, Page, RangeQuery, Stamp,
-    TimeRange, Timestamp,
+    Consistency, Deletion, Deletions, DeviceId, DeviceQuery, HybridClock, KeyspaceName, LatestQuery, Page,
+    RangeQuery, Stamp, TimeRange, Timestamp,
 };
 use longhaul_daemon::ConfigError;
 use parking_lot::Mutex;
@@ -72,6 +73,8 @@ struct Node {
     stamps: Mutex<HybridClock>,
     traffic: Traffic,
     growth: growth::Growth,
+    feed: Feed,
+    exchange: news::Exchange,
     /// By task, while that task keeps failing.
     problems: Mutex<BTreeMap<&'static str, Error>>,
 }
@@ -82,6 +85,7 @@ struct Cluster {
     commit_logs: CommitLogs,
     catalog: CatalogTable,
     peers: Peers,
+    news: news::NewsTable,
     statements: Mutex<BTreeMap<KeyspaceName, Arc<OnceCell<Arc<Statements>>>>>,
 }
 
@@ -98,6 +102,8 @@ impl Cassandra {
             stamps: Mutex::default(),
             traffic: Traffic::default(),
             growth: Default::default(),
+            feed: Feed::default(),
+            exchange: Default::default(),
             problems: Mutex::default(),
         });
         match node.connect().await {
@@ -133,6 +139,20 @@ impl Node {
         Ok(Request { connection, traffic: &self.traffic, statements, keyspace, level, now: self.now()? })
     }
 
+    async fn read<'a, T, F>(
+        &'a self,
+        keyspace: &'a Keyspace,
+        level: Consistency,
+        read: impl FnOnce(Request<'a>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        require_read_level(level)?;
+        until(Instant::now() + READ_PATIENCE, async { read(self.request(keyspace, level).await?).await })
+            .await
+    }
+
     /// One writer's wrong clock must not drag all stamps along.
     fn observe(&self, stamps: impl Iterator<Item = Stamp>, now: Timestamp) {
         let highest = stamps.filter(|stamp| !stamp.0.is_far_ahead_of(now)).max();
@@ -152,6 +172,8 @@ impl Node {
             revision,
             problems,
             keyspace_problems: self.growth.problems(now),
+            followed: self.exchange.followed(),
+            copied: self.exchange.copied(),
         }
     }
 }
@@ -206,19 +228,48 @@ impl Backend for Cassandra {
         level: Consistency,
         query: LatestQuery,
     ) -> Result<Page, Error> {
-        require_read_level(level)?;
-        until(Instant::now() + READ_PATIENCE, async {
-            self.node.request(keyspace, level).await?.latest(&query).await
-        })
-        .await
+        self.node.read(keyspace, level, |request| async move { request.latest(&query).await }).await
     }
 
     async fn range(&self, keyspace: &Keyspace, level: Consistency, query: RangeQuery) -> Result<Page, Error> {
-        require_read_level(level)?;
-        until(Instant::now() + READ_PATIENCE, async {
-            self.node.request(keyspace, level).await?.range(&query).await
-        })
-        .await
+        self.node.read(keyspace, level, |request| async move { request.range(&query).await }).await
+    }
+
+    async fn devices(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        query: DeviceQuery,
+    ) -> Result<Vec<DeviceId>, Error> {
+        self.node.read(keyspace, level, |request| async move { request.devices(query).await }).await
+    }
+
+    async fn deletions(
+        &self,
+        keyspace: &Keyspace,
+        readings: &Readings,
+    ) -> Result<BTreeMap<DeviceId, Deletions>, Error> {
+        self.node
+            .read(keyspace, Consistency::One, |request| async move { request.deletions_over(readings).await })
+            .await
+    }
+
+    fn feed(&self) -> &Feed {
+        &self.node.feed
+    }
+
+    fn other_nodes(&self) -> Vec<String> {
+        let others = self.node.cluster.get().map(|cluster| cluster.peers.others_up(&self.node.name));
+        others.into_iter().flatten().map(|peer| peer.name).collect()
+    }
+
+    async fn news_of(
+        &self,
+        node: &str,
+        keyspace: &KeyspaceName,
+        place: Option<Place>,
+    ) -> Result<News, Error> {
+        self.node.news_of(node, keyspace, place).await
     }
 
     async fn delete(
@@ -285,6 +336,7 @@ impl Backend for Cassandra {
 
     async fn close(&self) {
         self.upkeep.abort();
+        self.node.stop_copying();
         if let Some(Cluster { connection, catalog, peers, .. }) = self.node.cluster.get() {
             let last = Heartbeat { time: None, ..self.node.heartbeat(&connection.dc, catalog.revision()) };
             let _ = tokio::time::timeout(FAREWELL_PATIENCE, peers.announce(connection, &last)).await;

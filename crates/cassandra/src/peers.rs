@@ -1,9 +1,10 @@
 //! Longhaul's nodes know of each other only through heartbeats in a table. These carry each node's status,
 //! and its hybrid clock, which so survives a restart and follows the others'. Gateways' reports lie beside them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use longhaul_backend::{Error, GatewayReport, NodeStatus};
+use longhaul_backend::{Error, GatewayReport, NodeStatus, Place};
 use longhaul_core::{KeyspaceName, MICROS_PER_SECOND, Stamp, Timestamp};
 use parking_lot::Mutex;
 use scylla::statement::Consistency;
@@ -30,6 +31,11 @@ pub(crate) struct Heartbeat {
     pub(crate) revision: i64,
     pub(crate) problems: Vec<String>,
     pub(crate) keyspace_problems: Vec<(KeyspaceName, String)>,
+    /// The keyspaces that its clients watch, and those whose feeds it copies for others.
+    #[serde(default)]
+    pub(crate) followed: BTreeSet<KeyspaceName>,
+    #[serde(default)]
+    pub(crate) copied: BTreeMap<KeyspaceName, Place>,
 }
 
 pub(crate) struct Peers {
@@ -73,6 +79,10 @@ impl Peers {
         self.heard.lock().clone()
     }
 
+    pub(crate) fn others_up(&self, own_name: &str) -> Vec<Heartbeat> {
+        self.heard.lock().iter().filter(|peer| peer.name != own_name && peer.is_up()).cloned().collect()
+    }
+
     pub(crate) async fn announce(&self, connection: &Connection, own: &Heartbeat) -> Result<(), Error> {
         let put =
             connection.session.execute_unpaged(&self.put, (json!(own).to_string(), CLUSTER, &own.name)).await;
@@ -107,9 +117,8 @@ impl Peers {
         own_name: &str,
         knows: impl Fn(&Heartbeat) -> bool,
     ) {
-        let is_behind = |peer: &Heartbeat| peer.name != own_name && peer.is_up() && !knows(peer);
         let wait = async {
-            while self.listen(connection).await.is_ok() && self.heard.lock().iter().any(is_behind) {
+            while self.listen(connection).await.is_ok() && !self.others_up(own_name).iter().all(&knows) {
                 tokio::time::sleep(NEWS_POLL).await;
             }
         };

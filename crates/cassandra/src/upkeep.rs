@@ -12,6 +12,7 @@ use crate::catalog::CatalogTable;
 use crate::commitlog::CommitLogs;
 use crate::config::refusal;
 use crate::connection::{Connection, StartError, failure};
+use crate::news::NewsTable;
 use crate::peers::Peers;
 use crate::{Cluster, Node};
 
@@ -23,7 +24,7 @@ const SWEEP_RETRY: Duration = Duration::from_secs(600);
 const CATALOG_LEVELS: [Level; 3] = [Level::Quorum, Level::LocalQuorum, Level::One];
 
 impl Node {
-    pub(crate) async fn connect(&self) -> Result<(), StartError> {
+    pub(crate) async fn connect(self: &Arc<Self>) -> Result<(), StartError> {
         let connection = Connection::open(self.builder.clone(), &self.config).await?;
         let commit_logs = CommitLogs::default();
         if !self.config.allow_periodic_commitlog {
@@ -32,9 +33,14 @@ impl Node {
         }
         // Tables are made only if they are missing, so a node starts with a datacenter down, or with no
         // right to create.
-        let prepare =
-            async || tokio::try_join!(CatalogTable::prepare(&connection), Peers::prepare(&connection));
-        let (catalog, peers) = match prepare().await {
+        let prepare = async || {
+            tokio::try_join!(
+                CatalogTable::prepare(&connection),
+                Peers::prepare(&connection),
+                NewsTable::prepare(&connection)
+            )
+        };
+        let (catalog, peers, news) = match prepare().await {
             Ok(prepared) => prepared,
             Err(_) => {
                 connection.create_cluster_tables().await?;
@@ -56,7 +62,8 @@ impl Node {
             }
         }
         tracing::info!("connected to Cassandra in the datacenter {}", connection.dc);
-        let cluster = Cluster { connection, commit_logs, catalog, peers, statements: Default::default() };
+        let cluster =
+            Cluster { connection, commit_logs, catalog, peers, news, statements: Default::default() };
         self.beat(&cluster).await?;
         self.cluster.get_or_init(|| cluster);
         Ok(())
@@ -109,7 +116,10 @@ impl Node {
         result
     }
 
-    async fn beat(&self, Cluster { connection, catalog, peers, .. }: &Cluster) -> Result<(), Error> {
+    async fn beat(
+        self: &Arc<Self>,
+        cluster @ Cluster { connection, catalog, peers, .. }: &Cluster,
+    ) -> Result<(), Error> {
         catalog.refresh(connection, &CATALOG_LEVELS[1..]).await?;
         peers.listen(connection).await?;
         self.report(
@@ -119,6 +129,14 @@ impl Node {
         );
         let now = self.now().unwrap_or_default();
         self.observe(peers.heard().iter().map(|peer| peer.stamp), now);
+        self.serve_followers(cluster).await;
+        self.announce(cluster).await
+    }
+
+    pub(crate) async fn announce(
+        &self,
+        Cluster { connection, catalog, peers, .. }: &Cluster,
+    ) -> Result<(), Error> {
         peers.announce(connection, &self.heartbeat(&connection.dc, catalog.revision())).await
     }
 

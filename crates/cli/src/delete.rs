@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::client;
-use crate::read::{Target, Times};
+use crate::selection::{Target, Times, Untimed};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -11,6 +11,8 @@ pub(crate) struct Args {
     device: String,
     #[command(flatten)]
     times: Times,
+    #[command(flatten)]
+    untimed: Untimed,
     /// Delete the readings of all times, and the untimed ones
     #[arg(long, conflicts_with_all = ["from", "to", "untimed"])]
     all: bool,
@@ -20,12 +22,12 @@ pub(crate) struct Args {
     client: client::Args,
 }
 
-pub(crate) fn run(Args { device, times, all, target, client }: &Args) -> Result<()> {
-    let mut params: Vec<_> = times.params().collect();
+pub(crate) fn run(Args { device, times, untimed, all, target, client }: &Args) -> Result<()> {
+    let mut params = [times.params()?, untimed.params()].concat();
     ensure!(
         *all || !params.is_empty(),
         "a delete cannot be undone: give --from or --to, or --all for all times"
     );
-    params.extend(target.params().chain([("device", device.clone())]));
+    params.extend(target.params().into_iter().chain([("device", device.clone())]));
     client.node()?.delete("/v1/readings", &params)
 }

@@ -1,20 +1,22 @@
 //! `longhaul dev`: the whole system in one process, over real MQTT and TLS.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use longhaul_console::{Method, Passing, Server, cell, items, replace_file, say};
 use longhaul_daemon::ConfigArgs;
 use longhaul_gateway::Gateway;
+use serde_json::json;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::simulate::Fleet;
 use crate::{ClusterFile, DcCount, init};
-use longhaul_console::Server;
-use longhaul_console::{cell, items, say};
 
 pub(crate) const DEFAULT_DIR: &str = "longhaul-dev";
+const DASHBOARD_TOKEN_FILE: &str = "dashboard.token";
+const FORMING_PATIENCE: Duration = Duration::from_secs(15);
 const SAMPLE_PERIOD_MS: u32 = 1000;
 const SHOW_EVERY: Duration = Duration::from_secs(2);
 const SHOWN_READINGS: &str = "60";
@@ -75,10 +77,21 @@ pub(crate) async fn run(Args { dir, dc, base_port }: Args, stop: CancellationTok
     };
 
     let (file, url) = (cluster_path.display(), &node_entry.http);
+    let server = Server::new(url, &cluster.admin_token, None)?;
+    let (asked, token_file) = (server.clone(), dir.join(DASHBOARD_TOKEN_FILE));
+    let token = tokio::task::spawn_blocking(move || dashboard_token(&asked, &token_file)).await?;
+    let sign_in = token
+        .inspect_err(|error| tracing::warn!("the dashboard will ask for a token: {error:#}"))
+        .map(|token| format!("#token={token}"));
+    let sign_in = sign_in.unwrap_or_default();
     let (host, port) = gateway_entry.mqtt.split_once(':').unwrap_or_default();
     say(format!(
         r#"
-Longhaul is running, with its data in {}. Try these in another terminal:
+Longhaul is running, with its data in {}. Open the dashboard:
+
+  {url}/{sign_in}
+
+Or try these in another terminal:
 
   mosquitto_pub -h {host} -p {port} -q 1 -t sensors/boiler -m '{{"temperature": 61.5}}'
   TOKEN=$(grep -o 'lh_[^"]*' {file})
@@ -89,7 +102,6 @@ The latest readings follow, as the cluster has them. Ctrl-C stops.
 "#,
         dir.display()
     ))?;
-    let server = Server::new(url, &cluster.admin_token, None)?;
     let edge = async {
         let _then_the_nodes = stop_nodes.drop_guard_ref();
         tokio::join!(
@@ -99,6 +111,28 @@ The latest readings follow, as the cluster has them. Ctrl-C stops.
         .0
     };
     tokio::join!(edge, nodes.join_all()).0
+}
+
+/// It may only read, since it is printed and goes through a browser. It is kept, so that a link outlives a restart.
+fn dashboard_token(admin: &Server, path: &Path) -> Result<String> {
+    let deadline = Instant::now() + FORMING_PATIENCE;
+    loop {
+        let kept = std::fs::read_to_string(path).unwrap_or_default();
+        let token =
+            Server::new(&admin.url, &kept, None)?.get("/v1/keyspaces", &[]).map(|_| kept).or_else(|_| {
+                let name = format!("dashboard-{:08x}", fastrand::u32(..));
+                let token = cell(
+                    &admin.send(Method::POST, "/v1/tokens", &json!({"name": name, "role": "read"}))?["token"],
+                );
+                replace_file(path, &token).map(|()| token)
+            });
+        match token {
+            Err(error) if error.is::<Passing>() && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(100))
+            }
+            token => return token,
+        }
+    }
 }
 
 async fn show_latest(server: Server) {

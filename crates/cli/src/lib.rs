@@ -6,17 +6,21 @@ mod cluster_file;
 mod dc_count;
 mod delete;
 mod dev;
+mod export;
 mod gateways;
+mod import;
 mod init;
 mod join;
 mod node_config;
 mod read;
 mod ring;
+mod selection;
 mod simulate;
+mod transfer;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use longhaul_daemon::ConfigArgs;
 use longhaul_node::Node;
 use tokio_util::sync::CancellationToken;
@@ -47,8 +51,18 @@ enum Command {
     Join(join::Args),
     /// Show the newest reading of each series
     Latest(read::LatestArgs),
-    /// Show one device's readings over time
+    /// Show readings over time, or their aggregates
     Query(read::QueryArgs),
+    /// Show readings as they are stored
+    Watch(read::WatchArgs),
+    /// List devices, and when each was last heard
+    Devices(read::DevicesArgs),
+    /// List metrics, and when each was last heard
+    Metrics(read::MetricsArgs),
+    /// Store the readings of a CSV or JSON Lines file
+    Import(import::Args),
+    /// Write readings as CSV, or as Parquet by day
+    Export(export::Args),
     /// Delete a device's readings, or a time range of them, for good
     Delete(delete::Args),
     /// Show the state of nodes and gateways
@@ -67,6 +81,8 @@ enum Command {
     Token(admin::TokenArgs),
     /// Create, list and alter keyspaces
     Keyspace(admin::KeyspaceArgs),
+    /// Print the script that completes this program's commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -85,6 +101,16 @@ pub fn main() -> ExitCode {
         Command::Recover(args) => ring::recover(&args),
         Command::Latest(args) => read::latest(&args),
         Command::Query(args) => read::query(&args),
+        Command::Watch(args) => read::watch(&args),
+        Command::Devices(args) => read::devices(&args),
+        Command::Metrics(args) => read::metrics(&args),
+        Command::Import(args) => import::run(&args),
+        Command::Export(args) => export::run(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "longhaul", &mut script);
+            longhaul_console::put_bytes(&script)
+        }
         Command::Delete(args) => delete::run(&args),
         Command::Status(args) => admin::status(&args),
         Command::Compact(args) => admin::compact(&args),

@@ -25,6 +25,8 @@ use crate::readings::{DeviceReadings, Readings, Row, Series, row_of};
 use crate::values;
 use crate::wire::{DecodeError, ensure, put, take, take_bytes, take_version};
 
+/// Over HTTP, for `import` and `export`.
+pub const BLOCK_MEDIA_TYPE: &str = "application/vnd.longhaul.block";
 pub const MAX_BLOCK_READINGS: usize = 1 << 20;
 /// The limit on a block's names, text and short columns, once decompressed.
 pub const MAX_BLOCK_BYTES: usize = 64 << 20;

@@ -11,6 +11,6 @@ mod values;
 pub mod uplink;
 pub mod wire;
 
-pub use block::{Block, MAX_BLOCK_BYTES, MAX_BLOCK_READINGS};
+pub use block::{BLOCK_MEDIA_TYPE, Block, MAX_BLOCK_BYTES, MAX_BLOCK_READINGS};
 pub use readings::{DeviceKey, DeviceReadings, MetricKey, Readings, ReadingsBuilder, Series};
 pub use wire::DecodeError;

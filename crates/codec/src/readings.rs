@@ -64,7 +64,12 @@ impl Readings {
         for DeviceReadings { device, series } in self.devices {
             for Series { metric, cells } in series {
                 size += device.len() + metric.len();
-                for cell in cells {
+                let mut cells = cells.into_iter().peekable();
+                while let Some(cell) = cells.next() {
+                    // Of two cells in one row the later wins, which two pieces could not show.
+                    if cells.peek().is_some_and(|next| row_of(next) == row_of(&cell)) {
+                        continue;
+                    }
                     size += size_of::<Cell>() + cell.value.text_len();
                     let (device, metric) = piece.keys(device.clone(), metric.clone());
                     piece.push(device, metric, cell);
@@ -246,6 +251,11 @@ impl ReadingsBuilder {
 
     pub fn series_count(&self) -> usize {
         self.series.len()
+    }
+
+    /// Of devices or of metrics, whichever has more, with readings or without.
+    pub fn name_count(&self) -> usize {
+        self.devices.names.len().max(self.metrics.names.len())
     }
 
     /// Adds readings that are grouped already.

@@ -5,6 +5,6 @@ mod output;
 mod server;
 
 pub use files::{Files, LOOPBACK_HOSTS, own_key, replace_file};
-pub use output::{cell, items, put, say, table, unless_reader_left};
-pub use server::Server;
+pub use output::{cell, items, put, put_bytes, say, table, unless_reader_left};
+pub use server::{Passing, Server, bytes_of};
 pub use ureq::http::Method;

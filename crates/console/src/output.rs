@@ -27,7 +27,11 @@ pub fn say(text: impl Display) -> Result<()> {
 }
 
 pub fn put(text: impl Display) -> Result<()> {
-    std::io::stdout().write_all(text.to_string().as_bytes()).map_err(|error| match error.kind() {
+    put_bytes(text.to_string().as_bytes())
+}
+
+pub fn put_bytes(bytes: &[u8]) -> Result<()> {
+    std::io::stdout().write_all(bytes).map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => anyhow::Error::msg(ReaderLeft),
         _ => error.into(),
     })

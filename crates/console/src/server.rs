@@ -3,12 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
-use ureq::RequestBuilder;
-use ureq::http::{Method, Request};
+use ureq::http::{Method, Request, Response};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
-use ureq::typestate::WithoutBody;
+use ureq::{Body, RequestBuilder};
 
 use crate::cell;
 
@@ -64,6 +63,23 @@ impl Server {
         self.answer(request.config().timeout_global(Some(READ_TIMEOUT)).build().call())
     }
 
+    /// An answer that is no JSON, or has no end.
+    pub fn open(&self, path: &str, params: &[(&str, String)]) -> Result<Response<Body>> {
+        let request = self.with_params(self.agent.get(format!("{}{path}", self.url)), params);
+        self.accepted(request.config().timeout_recv_response(Some(READ_TIMEOUT)).build().call())
+    }
+
+    pub fn post(
+        &self,
+        path: &str,
+        params: &[(&str, String)],
+        media_type: &str,
+        body: &[u8],
+    ) -> Result<Value> {
+        let request = self.with_params(self.agent.post(format!("{}{path}", self.url)), params);
+        self.answer(request.content_type(media_type).send(body))
+    }
+
     pub fn delete(&self, path: &str, params: &[(&str, String)]) -> Result<()> {
         self.answer(self.with_params(self.agent.delete(format!("{}{path}", self.url)), params).call())
             .map(drop)
@@ -82,24 +98,51 @@ impl Server {
         self.answer(self.agent.run(request.body(body)?))
     }
 
-    fn with_params(
-        &self,
-        request: RequestBuilder<WithoutBody>,
-        params: &[(&str, String)],
-    ) -> RequestBuilder<WithoutBody> {
+    fn with_params<B>(&self, request: RequestBuilder<B>, params: &[(&str, String)]) -> RequestBuilder<B> {
         let request = request.query_pairs(params.iter().map(|(name, value)| (*name, value.as_str())));
         request.header("Authorization", format!("Bearer {}", self.token))
     }
 
-    fn answer(&self, response: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Result<Value> {
-        let response = response.with_context(|| format!("cannot reach {}{}", self.url, self.remedy))?;
-        let (status, mut bytes) = (response.status(), Vec::new());
-        std::io::copy(&mut response.into_body().into_reader(), &mut bytes)?;
-        match serde_json::from_slice::<Value>(&bytes) {
-            Ok(answer) if status.is_success() => Ok(answer),
-            Ok(problem) => bail!("{} ({status})", cell(&problem["detail"])),
-            Err(_) if status == 204 => Ok(Value::Null),
-            Err(_) => bail!("{} answered {status}, and not as Longhaul does", self.url),
+    fn answer(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Value> {
+        match self.accepted(response)? {
+            response if response.status() == 204 => Ok(Value::Null),
+            response => self.json_of(response),
         }
+    }
+
+    fn accepted(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
+        let response =
+            response.with_context(|| Passing(format!("cannot reach {}{}", self.url, self.remedy)))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let message = format!("{} ({status})", cell(&self.json_of(response)?["detail"]));
+        Err(if status == 503 { anyhow!(Passing(message)) } else { anyhow!(message) })
+    }
+
+    fn json_of(&self, response: Response<Body>) -> Result<Value> {
+        let status = response.status();
+        serde_json::from_slice(&bytes_of(response)?)
+            .map_err(|_| anyhow!("{} answered {status}, and not as Longhaul does", self.url))
+    }
+}
+
+pub fn bytes_of(response: Response<Body>) -> Result<Vec<u8>> {
+    response
+        .into_body()
+        .into_with_config()
+        .limit(u64::MAX)
+        .read_to_vec()
+        .context(Passing("the answer broke off".into()))
+}
+
+/// A failure that may be over when the call is made again.
+#[derive(Debug)]
+pub struct Passing(String);
+
+impl std::fmt::Display for Passing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
     }
 }

@@ -24,6 +24,8 @@ mod cell;
 #[cfg(any(test, feature = "alloc"))]
 mod deletion;
 #[cfg(any(test, feature = "alloc"))]
+mod filter;
+#[cfg(any(test, feature = "alloc"))]
 mod name;
 #[cfg(any(test, feature = "alloc"))]
 mod query;
@@ -42,6 +44,9 @@ pub use value::{MAX_TEXT_BYTES, Value};
 pub use {
     cell::{Cell, Text},
     deletion::{Deletion, Deletions},
+    filter::{Comparison, Filter},
     name::{DeviceId, KeyspaceName, Keyspaces, MetricName},
-    query::{Devices, Held, LatestQuery, Metrics, Order, Page, RangeQuery, Reading},
+    query::{
+        DeviceQuery, Devices, Held, LatestQuery, Metrics, Order, PAGE_TEXT_BYTES, Page, RangeQuery, Reading,
+    },
 };

@@ -1,4 +1,4 @@
-//! The two questions that readers ask, and the pages that answer them.
+//! The questions that readers ask, and the pages that answer them.
 
 use alloc::{collections::BTreeSet, string::String, vec::Vec};
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Cell, DeviceId, MetricName, Text, TimeRange, Timestamp, Value};
 
 /// A page ends early once it holds this much text, so that its size does not depend on the values.
-const PAGE_TEXT_BYTES: usize = 8 << 20;
+pub const PAGE_TEXT_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
@@ -48,6 +48,15 @@ pub enum Devices {
     Prefix(String),
 }
 
+/// In order of name, every device that has readings, and perhaps some whose readings are gone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceQuery {
+    pub prefix: String,
+    /// No earlier name is wanted.
+    pub first: String,
+    pub limit: usize,
+}
+
 /// The newest live reading of each series, ordered by device and then metric.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LatestQuery {
@@ -59,6 +68,12 @@ pub struct LatestQuery {
 }
 
 impl LatestQuery {
+    /// Makes this the query for the page that follows `page`, and says whether there is one.
+    pub fn turn(&mut self, page: &Page) -> bool {
+        self.after = page.readings.last().map(|last| (last.device.clone(), last.metric.clone()));
+        page.more
+    }
+
     /// The first device that this page may show.
     pub fn resumes_at(&self) -> &str {
         self.after.as_ref().map_or("", |(device, _)| device)
@@ -77,6 +92,34 @@ pub enum Order {
     NewestFirst,
 }
 
+impl Order {
+    /// All that a reader in this order meets until it leaves `times`.
+    pub fn up_to(self, times: TimeRange) -> TimeRange {
+        match self {
+            Self::OldestFirst => TimeRange { last: times.last, ..TimeRange::ALL },
+            Self::NewestFirst => TimeRange { first: times.first, ..TimeRange::ALL },
+        }
+    }
+
+    /// All that it meets once it enters `times`.
+    pub fn onward_from(self, times: TimeRange) -> TimeRange {
+        match self {
+            Self::OldestFirst => TimeRange { first: times.first, ..TimeRange::ALL },
+            Self::NewestFirst => TimeRange { last: times.last, ..TimeRange::ALL },
+        }
+    }
+
+    /// All that it meets once it has left `times`.
+    pub fn beyond(self, times: TimeRange) -> TimeRange {
+        self.onward_from(TimeRange { first: times.last.plus_micros(1), last: times.first.plus_micros(-1) })
+    }
+
+    /// The time of `times` that it meets first.
+    pub fn start_of(self, times: TimeRange) -> Timestamp {
+        if self == Self::OldestFirst { times.first } else { times.last }
+    }
+}
+
 /// One device's live readings, ordered by time and then metric, or the exact reverse.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RangeQuery {
@@ -90,13 +133,16 @@ pub struct RangeQuery {
 }
 
 impl RangeQuery {
+    /// Makes this the query for the page that follows `page`, and says whether there is one.
+    pub fn turn(&mut self, page: &Page) -> bool {
+        self.after = page.readings.last().map(|last| (last.time, last.metric.clone()));
+        page.more
+    }
+
     /// The times that this page and later ones draw on.
     pub fn remaining(&self) -> TimeRange {
-        self.times.intersection(match (&self.after, self.order) {
-            (Some((first, _)), Order::OldestFirst) => TimeRange { first: *first, ..TimeRange::ALL },
-            (Some((last, _)), Order::NewestFirst) => TimeRange { last: *last, ..TimeRange::ALL },
-            (None, _) => TimeRange::ALL,
-        })
+        let onward = self.after.as_ref().map(|(time, _)| self.order.onward_from(TimeRange::at(*time)));
+        self.times.intersection(onward.unwrap_or(TimeRange::ALL))
     }
 
     /// Whether a reading in [`Self::remaining`] was on an earlier page.

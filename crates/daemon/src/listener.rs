@@ -44,7 +44,7 @@ fn default_max_connections() -> usize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clients {
     /// They show a bearer token with each request.
-    WithTokens,
+    WithTokens { may_speak_http2: bool },
     /// Beyond loopback they need a certificate or a password, unless the config names the exception.
     Devices { have_passwords: bool },
     /// Always mutual TLS 1.3.
@@ -139,12 +139,21 @@ impl ListenerConfig {
                 let demand = match clients {
                     Clients::Devices { .. } => Demand::ValidIfAny,
                     Clients::Gateways => Demand::EverValid,
-                    Clients::WithTokens | Clients::Nodes => Demand::Valid,
+                    Clients::WithTokens { .. } | Clients::Nodes => Demand::Valid,
                 };
                 let paths = [cert, key].into_iter().chain(client_ca).cloned().collect();
                 let (own, client_ca) = (Own { issuer, ..Own::new(cert, key) }, client_ca.clone());
                 let load = move || {
-                    longhaul_tls::server_config(&own, client_ca.as_deref().map(|ca| (ca, demand)), versions)
+                    let mut config = longhaul_tls::server_config(
+                        &own,
+                        client_ca.as_deref().map(|ca| (ca, demand)),
+                        versions,
+                    )?;
+                    if clients == (Clients::WithTokens { may_speak_http2: true }) {
+                        Arc::make_mut(&mut config).alpn_protocols =
+                            ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
+                    }
+                    Ok(config)
                 };
                 Reloading::new(paths, load).map(Some).map_err(|error| ConfigError::in_tls(section, error))
             }

@@ -1,11 +1,11 @@
-//! The body of `POST /v1/readings`: `{"readings": [{"device", "metric", "time", "value"}, …]}`.
+//! The body of `POST /v1/readings`: `{"readings": [{"device", "metric", "time", "value"}, …]}`, or a block.
 
+use bytes::Bytes;
 use jiter::{Jiter, JiterError, Peek};
-use longhaul_codec::{Readings, ReadingsBuilder};
-use longhaul_core::{Cell, Stamp, Terms, Text, Timestamp};
+use longhaul_codec::{Block, Readings, ReadingsBuilder};
+use longhaul_core::{Cell, Stamp, Terms, Timestamp, Value};
 
-use crate::scalar::{self, Unstorable};
-use crate::{excerpt, time, trim};
+use crate::{excerpt, scalar, time, trim};
 
 /// A client can mend its request and send it again, so one bad reading refuses the whole body.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,6 +50,22 @@ pub fn read_body(
     if has_readings { Ok(builder.finish()) } else { Err(wrong_shape()) }
 }
 
+/// A client has no say in stamps, so the block's own are replaced.
+pub fn read_block(body: Bytes, stamp: Stamp, terms: Terms) -> Result<Readings, BodyError> {
+    let invalid = |error: &dyn std::fmt::Display| BodyError(format!("the block: {error}"));
+    let mut readings = Block::decode(body).map_err(|error| invalid(&error))?.into_readings();
+    for cell in
+        readings.devices.iter_mut().flat_map(|held| &mut held.series).flat_map(|series| &mut series.cells)
+    {
+        time::in_range(cell.time.micros()).map_err(|error| invalid(&error))?;
+        if matches!(cell.value, Value::Float(float) if !float.is_finite()) {
+            return Err(invalid(&"a number is not finite"));
+        }
+        (cell.stamp, cell.terms) = (stamp, terms);
+    }
+    Ok(readings)
+}
+
 fn read_reading(
     json: &mut Jiter<'_>,
     builder: &mut ReadingsBuilder,
@@ -73,11 +89,8 @@ fn read_reading(
             },
             "value" => {
                 let peek = json.peek()?;
-                value = Some(match scalar::from_json(json, peek)? {
-                    Ok(value) => Some(value.map_text(|&text| Text::from(text))),
-                    Err(Unstorable::Absent) => None,
-                    Err(error) => return Err(invalid(&error)),
-                });
+                value =
+                    Some(scalar::storable(scalar::from_json(json, peek)?).map_err(|error| invalid(&error))?);
             }
             _ => {
                 return Err(BodyError(format!(

@@ -1,11 +1,11 @@
 //! Single values, in JSON or bare.
 
 use jiter::{Jiter, JiterError, Peek};
-use longhaul_core::{MAX_TEXT_BYTES, Value};
+use longhaul_core::{MAX_TEXT_BYTES, Text, Value};
 
 /// A value that can be read but not stored as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unstorable {
+pub enum Unstorable {
     /// `null` or NaN: the sender has no value. This is no error.
     #[error("there is no value")]
     Absent,
@@ -20,6 +20,32 @@ pub(crate) enum Unstorable {
 }
 
 pub(crate) type Scalar<'a> = Result<Value<&'a str>, Unstorable>;
+
+/// `None` if the sender has no value.
+#[inline]
+pub(crate) fn storable(scalar: Scalar<'_>) -> Result<Option<Value<Text>>, Unstorable> {
+    match scalar {
+        Ok(value) => Ok(Some(value.map_text(|&text| text.into()))),
+        Err(Unstorable::Absent) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// A value that comes with its type. `None` for NaN.
+#[inline]
+pub fn check_value(value: Value<&str>) -> Result<Option<Value<Text>>, Unstorable> {
+    storable(match value {
+        Value::Float(number) => float(number),
+        Value::Text(written) => text(written),
+        _ => Ok(value),
+    })
+}
+
+/// A value as people type it. Double quotes make it text.
+pub fn parse_value(typed: &str) -> Result<Value<Text>, Unstorable> {
+    let quoted = typed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    storable(quoted.map_or_else(|| from_bare(typed), text))?.ok_or(Unstorable::Absent)
+}
 
 /// `None` if the text is no number. Digits alone make an integer, and all else a float.
 #[inline]
@@ -59,15 +85,16 @@ pub(crate) fn from_json<'a>(json: &'a mut Jiter<'_>, peek: Peek) -> Result<Scala
 /// Most numbers, in one pass. Up to 15 digits and their power of ten are exact as floats, so the one division rounds
 /// just as a full parser would.
 #[inline]
-fn short_decimal<T>(json: &[u8]) -> Option<Value<T>> {
+pub(crate) fn short_decimal<T>(json: &[u8]) -> Option<Value<T>> {
     const TENS: [f64; 15] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
     let digits = json.strip_prefix(b"-").unwrap_or(json);
+    digits.last().filter(|last| last.is_ascii_digit())?;
     let (mut whole, mut decimals, sign) = (0, None, if digits.len() < json.len() { -1 } else { 1 });
     for (place, &byte) in digits.iter().enumerate() {
         match byte {
             _ if place == TENS.len() => return None,
             b'0'..=b'9' => whole = whole * 10 + i64::from(byte - b'0'),
-            b'.' => decimals = Some(TENS.get(digits.len() - place - 1)?),
+            b'.' if decimals.is_none() => decimals = Some(TENS.get(digits.len() - place - 1)?),
             _ => return None,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use longhaul_core::{TimeRange, Timestamp, Value};
+use longhaul_core::{TimeRange, Timestamp, Ttl, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TimeError {
@@ -17,7 +17,7 @@ pub enum TimeError {
 }
 
 /// Reads RFC 3339 or a Unix time. What is finer than a microsecond is dropped.
-fn parse_time(text: &str) -> Result<Timestamp, TimeError> {
+pub(crate) fn parse_time(text: &str) -> Result<Timestamp, TimeError> {
     let text = text.trim();
     if let Some(Ok(number)) = crate::scalar::number::<&str>(text) {
         return from_value(number);
@@ -39,6 +39,19 @@ pub fn parse_bound(text: &str) -> Result<Timestamp, TimeError> {
         Err(TimeError::OutOfRange) => Ok(TimeRange::DATED.last.plus_micros(1)),
         result => result,
     }
+}
+
+/// `now`, or a duration before or after it, such as `-2h`. A bare number is a Unix time, and none of these.
+pub fn parse_relative(text: &str, now: Timestamp) -> Option<Timestamp> {
+    let text = text.trim();
+    let offset = text.get(..3).filter(|word| word.eq_ignore_ascii_case("now")).map_or(text, |_| &text[3..]);
+    let Some((sign, duration)) = offset.split_at_checked(1) else { return (!text.is_empty()).then_some(now) };
+    let micros =
+        duration.parse::<Ttl>().ok().filter(|_| duration.ends_with(char::is_alphabetic))?.micros()?;
+    [("-", -micros), ("+", micros)]
+        .into_iter()
+        .find(|(written, _)| *written == sign)
+        .map(|(_, micros)| now.plus_micros(micros))
 }
 
 /// A number's unit is told by its size: 10^11 is the year 5138 in seconds and 1973 in milliseconds.
@@ -70,7 +83,7 @@ pub(crate) fn in_zone(text: &str, zone: &jiff::tz::TimeZone) -> Option<Timestamp
     in_range(time.as_microsecond()).ok()
 }
 
-pub(crate) fn in_range(micros: i64) -> Result<Timestamp, TimeError> {
+pub fn in_range(micros: i64) -> Result<Timestamp, TimeError> {
     Some(Timestamp::from_micros(micros))
         .filter(|&time| TimeRange::DATED.contains(time))
         .ok_or(TimeError::OutOfRange)
@@ -118,6 +131,13 @@ mod tests {
         for time in [TimeRange::DATED.first, Timestamp::from_micros(-1), TimeRange::DATED.last] {
             assert_eq!(parse_time(&Rfc3339(time).to_string()), Ok(time));
         }
+    }
+
+    #[test]
+    fn relative_times_need_a_sign_and_a_unit() {
+        let seconds = |text| parse_relative(text, Timestamp::default()).map(|time| time.micros() / 1_000_000);
+        assert_eq!(["now", "-2h", "NOW-1h30m", "+1d"].map(seconds), [0, -7200, -5400, 86_400].map(Some));
+        assert_eq!(["", "-7200", "2h", "-forever", "-1M", "é"].map(seconds), [None; 6]);
     }
 
     #[test]

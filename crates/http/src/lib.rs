@@ -12,22 +12,28 @@ use axum::Router;
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::routing::get;
 use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::server::graceful::GracefulConnection;
 use hyper_util::service::TowerToHyperService;
 use longhaul_daemon::Listener;
 use longhaul_tls::SecretHash;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub use metrics::Metrics;
-pub use page::{latest_response, range_response};
+pub use page::{NEXT_HEADER, cursor, json_response, latest_cursor, latest_response, readings_json};
 pub use params::{MAX_PAGE_READINGS, Params};
 pub use problem::Problem;
 
 /// How long a request that is under way may take once the server stops.
 const GRACE: Duration = Duration::from_secs(3);
+const IDLE: Duration = Duration::from_secs(30);
+const PREFACE_BYTES: usize = 24;
 
-/// Serves `routes` and `/healthz` until `stop`.
-pub async fn serve(listener: Listener, routes: Router, stop: CancellationToken) {
+/// Serves `routes` and `/healthz` until `stop`. `HTTP2` is a constant, so that the gateway's program leaves it out.
+pub async fn serve<const HTTP2: bool>(listener: Listener, routes: Router, stop: CancellationToken) {
     let unknown_path =
         async |uri: Uri| Problem::new(StatusCode::NOT_FOUND, format!("there is no call at {}", uri.path()));
     let unknown_method = async |method: Method| {
@@ -41,18 +47,34 @@ pub async fn serve(listener: Listener, routes: Router, stop: CancellationToken) 
     let handle = move |stream, _| {
         let (service, stop) = (TowerToHyperService::new(routes.clone()), stopping.child_token());
         async move {
-            let mut connection = pin!(
-                http1::Builder::new()
-                    .timer(TokioTimer::new())
-                    .serve_connection(TokioIo::new(stream), service)
-            );
-            if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-                connection.as_mut().graceful_shutdown();
-                let _ = tokio::time::timeout(GRACE, connection).await;
+            if !HTTP2 {
+                let mut http = http1::Builder::new();
+                return finish(
+                    http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service),
+                    &stop,
+                )
+                .await;
             }
+            // The first bytes tell the versions apart, and no timer of either runs until they have come.
+            let mut stream = BufReader::with_capacity(PREFACE_BYTES, stream);
+            if !matches!(stop.run_until_cancelled(timeout(IDLE, stream.fill_buf())).await, Some(Ok(Ok(_)))) {
+                return;
+            }
+            let mut http = auto::Builder::new(TokioExecutor::new());
+            http.http1().timer(TokioTimer::new());
+            http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
+            finish(http.serve_connection(TokioIo::new(stream), service), &stop).await;
         }
     };
     listener.serve(stop, handle).await;
+}
+
+async fn finish(connection: impl GracefulConnection, stop: &CancellationToken) {
+    let mut connection = pin!(connection);
+    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(GRACE, connection).await;
+    }
 }
 
 /// The hash of the request's bearer token.

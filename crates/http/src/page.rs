@@ -1,26 +1,37 @@
 //! Pages of readings as JSON, and the cursors between them.
 //!
 //! ```text
-//! cursor = base64url( 'l' | postcard: device, metric )   or   base64url( 'r' | postcard: time, metric )
+//! cursor = base64url( a letter for the call | postcard: the place after which the next page begins )
 //! ```
 
 use std::io::Write;
 
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderName, HeaderValue, header};
+use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use longhaul_codec::wire;
-use longhaul_core::{Page, Reading, Untimed, Value};
+use longhaul_core::{DeviceId, MetricName, Page, Reading, Untimed, Value};
 use longhaul_formats::Rfc3339;
 use serde::{Serialize, de::DeserializeOwned};
 
+/// It carries the cursor where the body cannot.
+pub const NEXT_HEADER: HeaderName = HeaderName::from_static("longhaul-next");
+
 pub fn latest_response(page: &Page) -> Response {
-    respond(page, |last| cursor(b'l', &(&last.device, &last.metric)))
+    let next =
+        page.readings.last().filter(|_| page.more).map(|last| latest_cursor(&last.device, &last.metric));
+    json_response(readings_json(&page.readings, next.as_deref()))
 }
 
-pub fn range_response(page: &Page) -> Response {
-    respond(page, |last| cursor(b'r', &(last.time, &last.metric)))
+pub fn json_response(body: Vec<u8>) -> Response {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+pub fn latest_cursor(device: &DeviceId, metric: &MetricName) -> String {
+    cursor(b'l', &(device, metric))
 }
 
 pub(crate) fn read_cursor<T: DeserializeOwned>(kind: u8, text: &str) -> Result<T, &'static str> {
@@ -29,18 +40,19 @@ pub(crate) fn read_cursor<T: DeserializeOwned>(kind: u8, text: &str) -> Result<T
     place.ok_or("pass the `next` of this call's last page, unchanged")
 }
 
-fn cursor(kind: u8, place: &impl Serialize) -> String {
+pub fn cursor(kind: u8, place: &impl Serialize) -> String {
     let mut bytes = vec![kind];
     wire::put(&mut bytes, place);
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }
 
-fn respond(page: &Page, cursor_after: impl FnOnce(&Reading) -> String) -> Response {
-    let mut body = Vec::with_capacity(32 + 96 * page.readings.len());
+/// One line.
+pub fn readings_json(readings: &[Reading], next: Option<&str>) -> Vec<u8> {
+    let mut body = Vec::with_capacity(32 + 96 * readings.len());
     body.extend_from_slice(b"{\"readings\":[");
     // The metrics of one message share a time, which is then formatted once.
     let (mut time, mut formatted) = (None, Vec::new());
-    for (index, reading) in page.readings.iter().enumerate() {
+    for (index, reading) in readings.iter().enumerate() {
         if time.replace(reading.time) != Some(reading.time) {
             formatted.clear();
             let _ = match Untimed::at(reading.time) {
@@ -64,9 +76,9 @@ fn respond(page: &Page, cursor_after: impl FnOnce(&Reading) -> String) -> Respon
         body.push(b'}');
     }
     body.extend_from_slice(b"],\"next\":");
-    put(&mut body, &page.readings.last().filter(|_| page.more).map(cursor_after));
+    put(&mut body, &next);
     body.extend_from_slice(b"}\n");
-    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+    body
 }
 
 fn put(body: &mut Vec<u8>, value: &impl Serialize) {

@@ -6,8 +6,9 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use axum::http::Uri;
-use longhaul_core::{DeviceId, Devices, LatestQuery, Metrics, Order, RangeQuery, TimeRange};
-use longhaul_formats::{excerpt, parse_bound};
+use longhaul_core::{Devices, LatestQuery, Metrics, TimeRange};
+use longhaul_formats::{excerpt, parse_bound, parse_relative};
+use serde::de::DeserializeOwned;
 
 use crate::Problem;
 use crate::page::read_cursor;
@@ -22,10 +23,11 @@ pub struct Params {
 
 impl Params {
     pub fn of(uri: &Uri) -> Self {
-        Self {
-            pairs: form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()).into_owned().collect(),
-            known: Vec::new(),
-        }
+        Self::new(form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()).into_owned().collect())
+    }
+
+    pub fn new(pairs: Vec<(String, String)>) -> Self {
+        Self { pairs, known: Vec::with_capacity(24) }
     }
 
     pub fn optional<T: FromStr<Err: Display>>(&mut self, name: &'static str) -> Result<Option<T>, Problem> {
@@ -42,28 +44,44 @@ impl Params {
         )))
     }
 
-    pub fn into_latest_query(mut self) -> Result<LatestQuery, Problem> {
-        let devices = match (self.repeated("device")?, self.optional("prefix")?) {
-            (named, prefix) if named.is_empty() => Devices::Prefix(prefix.unwrap_or_default()),
-            (named, None) => Devices::Named(named),
-            _ => return Err(Problem::bad_request("give `device` or `prefix`, not both")),
-        };
-        let (metrics, limit) = (Metrics(self.repeated("metric")?), self.limit()?);
-        let after = self.optional_with("cursor", |text| read_cursor(b'l', text))?;
-        self.finish().map(|()| LatestQuery { devices, metrics, after, limit })
+    pub fn latest_query(&mut self) -> Result<LatestQuery, Problem> {
+        let (devices, metrics) = (self.devices()?.unwrap_or(Devices::Prefix(String::new())), self.metrics()?);
+        Ok(LatestQuery { devices, metrics, limit: self.limit()?, after: self.cursor(b'l')? })
     }
 
-    /// `device`, and the times from `from` up to `to`, or its readings with no time. If none of these is
-    /// given, the times are `unbounded`.
-    pub fn device_and_times(&mut self, unbounded: TimeRange) -> Result<(DeviceId, TimeRange), Problem> {
-        let device = self.optional("device")?.ok_or_else(|| Problem::bad_request("`device` is required"))?;
+    pub fn devices(&mut self) -> Result<Option<Devices>, Problem> {
+        match (self.repeated("device")?, self.optional("prefix")?) {
+            (named, prefix) if named.is_empty() => Ok(prefix.map(Devices::Prefix)),
+            (named, None) => Ok(Some(Devices::Named(named))),
+            _ => Err(Problem::bad_request("give `device` or `prefix`, not both")),
+        }
+    }
+
+    pub fn metrics(&mut self) -> Result<Metrics, Problem> {
+        self.repeated("metric").map(Metrics)
+    }
+
+    pub fn cursor<T: DeserializeOwned>(&mut self, kind: u8) -> Result<Option<T>, Problem> {
+        self.optional_with("cursor", |text| read_cursor(kind, text))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.pairs.iter().any(|(key, _)| key == name)
+    }
+
+    /// The times from `from` up to `to`, or those of readings with no time. If none of these is given, the
+    /// times are `unbounded`.
+    pub fn times(&mut self, unbounded: TimeRange) -> Result<TimeRange, Problem> {
+        let now = longhaul_daemon::now();
         let time = |text: &str| {
             let hint = if text.contains(' ') { " (in a URL, write + as %2B)" } else { "" };
-            parse_bound(text).map_err(|error| format!("{error}{hint}"))
+            parse_relative(text, now)
+                .map_or_else(|| parse_bound(text), Ok)
+                .map_err(|error| format!("{error}{hint}"))
         };
         let (from, to) = (self.optional_with("from", time)?, self.optional_with("to", time)?);
         let untimed = self.optional_with("untimed", |text| text.to_ascii_lowercase().parse::<bool>())?;
-        let times = match (untimed, from, to) {
+        Ok(match (untimed, from, to) {
             (None, None, None) => unbounded,
             (Some(true), None, None) => TimeRange::UNTIMED,
             (Some(true), ..) => {
@@ -76,24 +94,10 @@ impl Params {
                 first: from.unwrap_or(TimeRange::DATED.first),
                 last: to.map_or(TimeRange::DATED.last, |to| to.plus_micros(-1)),
             },
-        };
-        Ok((device, times))
+        })
     }
 
-    pub fn into_range_query(mut self) -> Result<RangeQuery, Problem> {
-        let (device, times) = self.device_and_times(TimeRange::DATED)?;
-        let order = self.optional_with("order", |text| match text.to_ascii_lowercase().as_str() {
-            "asc" => Ok(Order::OldestFirst),
-            "desc" => Ok(Order::NewestFirst),
-            _ => Err("use asc or desc"),
-        })?;
-        let (metrics, limit) = (Metrics(self.repeated("metric")?), self.limit()?);
-        let after = self.optional_with("cursor", |text| read_cursor(b'r', text))?;
-        let order = order.unwrap_or_default();
-        self.finish().map(|()| RangeQuery { device, metrics, times, order, after, limit })
-    }
-
-    fn limit(&mut self) -> Result<usize, Problem> {
+    pub fn limit(&mut self) -> Result<usize, Problem> {
         let limit = self.optional_with("limit", |text| {
             let limit = text.parse().ok().filter(|limit| (1..=MAX_PAGE_READINGS).contains(limit));
             limit.ok_or_else(|| {
@@ -103,7 +107,7 @@ impl Params {
         Ok(limit.unwrap_or(DEFAULT_PAGE_READINGS))
     }
 
-    fn optional_with<T, E: Display>(
+    pub fn optional_with<T, E: Display>(
         &mut self,
         name: &'static str,
         parse: impl Fn(&str) -> Result<T, E>,

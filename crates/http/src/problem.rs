@@ -5,8 +5,8 @@ use axum::response::{IntoResponse, Response};
 
 #[derive(Clone, Debug)]
 pub struct Problem {
-    status: StatusCode,
-    detail: String,
+    pub status: StatusCode,
+    pub detail: String,
 }
 
 impl Problem {
@@ -29,9 +29,17 @@ impl Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
+        self.into_response_with([])
+    }
+}
+
+impl Problem {
+    /// With more members in the document.
+    pub fn into_response_with<const N: usize>(self, members: [(&str, &str); N]) -> Response {
         let Self { status, detail } = self;
         let title = status.canonical_reason();
-        let body = serde_json::json!({"type": "about:blank", "title": title, "status": status.as_u16(), "detail": detail});
+        let mut body = serde_json::json!({"type": "about:blank", "title": title, "status": status.as_u16(), "detail": detail});
+        members.into_iter().for_each(|(name, text)| body[name] = text.into());
         let mut response =
             (status, [(header::CONTENT_TYPE, "application/problem+json")], format!("{body}\n"))
                 .into_response();

@@ -131,6 +131,6 @@ impl Shared {
         let _reserved = self.batch_budget.reserve(size).await.map_err(retry)?;
         let block = compute(size, || Block::decode(block)).await.map_err(unreadable)?;
         self.received_readings.fetch_add(block.readings().count() as u64, Ordering::Relaxed);
-        self.backend.write(keyspace, level, block).await.map_err(retry)
+        self.write(keyspace, level, block).await.map_err(retry)
     }
 }

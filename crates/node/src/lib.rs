@@ -1,12 +1,17 @@
-//! A node: gateways' batches over MQTT and the HTTP API, both in front of one [`Backend`].
+//! A node: gateways' batches over MQTT, the HTTP API and gRPC, all in front of one [`Backend`].
 
 mod api;
+mod caller;
 mod config;
 pub mod enrol;
 mod gateways;
+mod grpc;
 mod intake;
 mod issuer;
+mod live;
 mod member;
+mod query;
+mod store;
 
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +22,7 @@ use longhaul_backend::{Backend, Error};
 use longhaul_cassandra::Cassandra;
 use longhaul_core::ArrivalClock;
 use longhaul_daemon::{Clients, DataDir, Listener};
+use longhaul_http::Problem;
 use longhaul_tls::SecretHash;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -54,6 +60,9 @@ struct Shared {
     /// Apart, so that slow uploads cannot hold up gateways.
     batch_budget: Budget,
     body_budget: Budget,
+    live: live::Live,
+    /// Ends the streams.
+    stop: CancellationToken,
 }
 
 impl Node {
@@ -61,7 +70,8 @@ impl Node {
         let data_dir = DataDir::lock(&config.data_dir)?;
         let issuer = Issuer::open(&config)?;
         let authority = issuer.as_ref().map(|issuer| issuer.authority.clone());
-        let http = config.http.bind("http", Clients::WithTokens, authority.clone())?;
+        let http =
+            config.http.bind("http", Clients::WithTokens { may_speak_http2: true }, authority.clone())?;
         let mqtt = config.mqtt.bind("mqtt", Clients::Gateways, authority)?;
         let (backend, member) = open_backend(&config, issuer.as_ref()).await?;
         let shared = Shared {
@@ -75,6 +85,8 @@ impl Node {
             admin_token: config.admin_token_sha256,
             batch_budget: Budget(Semaphore::new(BUDGET_BYTES)),
             body_budget: Budget(Semaphore::new(BUDGET_BYTES)),
+            live: Default::default(),
+            stop: CancellationToken::new(),
         };
         Ok(Self { shared: Arc::new(shared), http, mqtt, _data_dir: data_dir })
     }
@@ -86,9 +98,16 @@ impl Node {
                 tracing::warn!("node {} has started, and serves no data now: {cause}", self.shared.name)
             }
         }
+        let routes = api::routes(self.shared.clone())
+            .merge(grpc::routes(self.shared.clone()).await)
+            .merge(longhaul_dashboard::routes());
         tokio::join!(
-            longhaul_http::serve(self.http, api::routes(self.shared.clone()), stop.clone()),
-            longhaul_mqtt::serve(self.mqtt, self.shared.clone(), intake::LIMITS, stop),
+            longhaul_http::serve::<true>(self.http, routes, stop.clone()),
+            longhaul_mqtt::serve(self.mqtt, self.shared.clone(), intake::LIMITS, stop.clone()),
+            async {
+                stop.cancelled().await;
+                self.shared.stop.cancel();
+            }
         );
         if let Some(member) = &self.shared.member {
             member.stop_answering().await;
@@ -114,6 +133,10 @@ async fn open_backend(
     }
     let member = Member::start(config, issuer).await?;
     Ok((Box::new(member.ring.clone()), Some(member)))
+}
+
+fn stopping() -> Problem {
+    caller::problem(Error::Unavailable("the node is stopping".into()))
 }
 
 /// The memory that writes under way may hold together.

@@ -21,6 +21,7 @@ mod host;
 mod joining;
 mod layout;
 mod message;
+mod news;
 mod node;
 mod peers;
 mod read;
@@ -39,10 +40,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use longhaul_backend::{Backend, Catalog, Change, Error, GatewayReport, Keyspace, NodeStatus};
-use longhaul_codec::Block;
+use longhaul_backend::{
+    Backend, Catalog, Change, Error, Feed, GatewayReport, Keyspace, News, NodeStatus, Place, Tallies,
+    TallyQuery,
+};
 use longhaul_codec::uplink::Outcome;
-use longhaul_core::{Consistency, DeviceId, KeyspaceName, LatestQuery, Page, RangeQuery, Stamp, TimeRange};
+use longhaul_codec::{Block, Readings};
+use longhaul_core::{
+    Consistency, Deletions, DeviceId, DeviceQuery, KeyspaceName, LatestQuery, Page, RangeQuery, Stamp,
+    TimeRange,
+};
 use longhaul_store::Store;
 
 pub use charter::{Charter, Invitation, Member, NodeId, Seat, State};
@@ -50,7 +57,9 @@ pub use hints::HintLimits;
 pub use host::{Host, Lane};
 pub use layout::{Layout, Placement, Range};
 pub use longhaul_store::Limits;
+use message::Failure;
 use node::Node;
+use read::Plan;
 
 /// A start waits no longer than this for other nodes.
 const MEETING_TIMEOUT: Duration = Duration::from_secs(3);
@@ -138,6 +147,19 @@ impl Ring {
     pub fn store(&self) -> &Store {
         &self.0.replica.store
     }
+
+    async fn read<T, F>(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        read: impl Fn(Plan) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        keyspace.require_replicas_for(level, &self.0.settings.seat.dc)?;
+        self.0.reading(&keyspace.name, level, read).await
+    }
 }
 
 #[async_trait]
@@ -170,15 +192,60 @@ impl Backend for Ring {
         level: Consistency,
         query: LatestQuery,
     ) -> Result<Page, Error> {
-        keyspace.require_replicas_for(level, &self.0.settings.seat.dc)?;
         let query = &query;
-        self.0.reading(&keyspace.name, level, |plan| async move { plan.latest(query).await }).await
+        self.read(keyspace, level, |plan| async move { plan.latest(query).await }).await
     }
 
     async fn range(&self, keyspace: &Keyspace, level: Consistency, query: RangeQuery) -> Result<Page, Error> {
-        keyspace.require_replicas_for(level, &self.0.settings.seat.dc)?;
         let query = &query;
-        self.0.reading(&keyspace.name, level, |plan| async move { plan.history(query).await }).await
+        self.read(keyspace, level, |plan| async move { plan.history(query).await }).await
+    }
+
+    async fn tally(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        query: TallyQuery,
+    ) -> Result<Tallies, Error> {
+        let query = &query;
+        self.read(keyspace, level, |plan| async move { plan.tally(query).await }).await
+    }
+
+    async fn devices(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        query: DeviceQuery,
+    ) -> Result<Vec<DeviceId>, Error> {
+        let query = &query;
+        self.read(keyspace, level, |plan| async move { plan.devices(query).await }).await
+    }
+
+    async fn deletions(
+        &self,
+        keyspace: &Keyspace,
+        readings: &Readings,
+    ) -> Result<BTreeMap<DeviceId, Deletions>, Error> {
+        self.read(keyspace, Consistency::One, |plan| async move { plan.deletions(readings).await }).await
+    }
+
+    fn feed(&self) -> &Feed {
+        &self.0.feed
+    }
+
+    fn other_nodes(&self) -> Vec<String> {
+        let (node, Ok(charter)) = (&self.0, self.charter()) else { return Vec::new() };
+        let others = node.up(&charter).into_iter().filter(|&other| other != node.id);
+        others.map(|other| charter.name_of(other).into()).collect()
+    }
+
+    async fn news_of(
+        &self,
+        node: &str,
+        keyspace: &KeyspaceName,
+        place: Option<Place>,
+    ) -> Result<News, Error> {
+        self.0.news_of(node, news::AskNews(keyspace.clone(), place)).await
     }
 
     async fn delete(

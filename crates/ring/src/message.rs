@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::charter::Version;
 use crate::node::Node;
 use crate::{
-    Charter, Lane, NodeId, Seat, admin, consensus, delete, gateways, gossip, handover, read, repair, status,
-    write,
+    Charter, Lane, NodeId, Seat, admin, consensus, delete, gateways, gossip, handover, news, read, repair,
+    status, write,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -139,6 +139,9 @@ calls! {
     Deletions(repair::FetchDeletions) -> repair::DeletionPage: Repair, HOUR, FENCED;
     Chore(admin::Chore) -> u64: Repair, 24 * HOUR, UNFENCED;
     Gateways(gateways::AskGateways) -> Vec<longhaul_backend::GatewayReport>: Read, 5, UNFENCED;
+    Tallies(read::AskTallies) -> longhaul_backend::Tallies: Read, 60, FENCED;
+    Devices(read::AskDevices) -> Vec<longhaul_core::DeviceId>: Read, 20, FENCED;
+    News(news::AskNews) -> longhaul_backend::News: Read, 10, UNFENCED;
 }
 
 impl From<Error> for Failure {

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use longhaul_backend::Error;
+use longhaul_backend::{Error, Feed};
 use longhaul_core::Timestamp;
 use longhaul_log::sealed::Format;
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,7 @@ pub(crate) struct Node {
     pub(crate) repair: Repair,
     pub(crate) handover: Handover,
     pub(crate) gateways: crate::gateways::Heard,
+    pub(crate) feed: Feed,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -120,6 +121,7 @@ impl Node {
             repair: Repair::default(),
             handover: Handover::default(),
             gateways: Default::default(),
+            feed: Feed::default(),
             settings,
             host,
             tasks,

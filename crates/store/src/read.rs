@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering;
 
 use longhaul_codec::Series;
 use longhaul_core::{
-    Cell, DeviceId, Devices, Held, KeyspaceName, LatestQuery, MetricName, Order, Page, RangeQuery, TimeRange,
-    Timestamp, Token,
+    Cell, DeviceId, DeviceQuery, Devices, Held, KeyspaceName, LatestQuery, MetricName, Metrics, Order, Page,
+    RangeQuery, TimeRange, Timestamp, Token,
 };
 
 use crate::scan::{Access, Scan};
@@ -15,6 +15,8 @@ use crate::store::State;
 use crate::{Destination, Store, Table};
 
 const MOST_CELLS_IN_A_STEP: usize = 16_384;
+/// Commits wait while a memtable is visited.
+const MOST_CELLS_IN_A_VISIT: usize = 65_536;
 
 /// Whether a read may go to the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +48,43 @@ impl Reader<'_> {
                 && !deletions.cover(cell)
                 && self.owns.is_none_or(|owns| owns(Table::History.token(token, cell.time, self.from.bucket)))
         })
+    }
+
+    /// Shows `wants_more` runs of the device's live cells in `times`, whoever owns them, until it returns
+    /// `false`. Then all series are shown up to one time, and the rest of `times` is returned.
+    pub fn visit_history(
+        &self,
+        (device, metrics): (&DeviceId, &Metrics),
+        (times, order): (TimeRange, Order),
+        now: Timestamp,
+        mut wants_more: impl FnMut(&MetricName, &[Cell]) -> bool,
+    ) -> io::Result<TimeRange> {
+        let (state, deletions) = (self.store.state(), self.store.deletions(&self.from.keyspace, device));
+        let mut scan = self.scan(&state, Table::History);
+        let (mut walk, mut goes_on) =
+            (scan.walk(device, metrics, times).for_reader(order, Some(now), TimeRange::EMPTY), true);
+        while goes_on
+            && scan.step_in_place(&mut walk, MOST_CELLS_IN_A_VISIT, |metric, cells| {
+                let runs = cells.split(|cell| !cell.is_live(now) || deletions.cover(cell));
+                runs.filter(|run| !run.is_empty()).for_each(|run| goes_on &= wants_more(metric, run));
+            })?
+        {}
+        Ok(walk.remaining())
+    }
+
+    pub fn devices(&self, query: &DeviceQuery) -> io::Result<Vec<DeviceId>> {
+        let state = self.store.state();
+        let (mut scan, mut devices) = (self.scan(&state, Table::Buckets), Vec::new());
+        let mut next = scan.next_device(Bound::Included((&query.first).max(&query.prefix)))?;
+        while let Some(device) =
+            next.filter(|device| devices.len() < query.limit && device.starts_with(&query.prefix))
+        {
+            next = scan.next_device(Bound::Excluded(&device))?;
+            if self.owns.is_none_or(|owns| owns(Token::of_device(&self.from.keyspace, &device))) {
+                devices.push(device);
+            }
+        }
+        Ok(devices)
     }
 
     /// The cells of [`Table::Buckets`] that have not lapsed.

@@ -1,5 +1,6 @@
 //! One merged view of a table across memtables and segments, for queries, flushes and merges alike.
 
+use std::borrow::Cow;
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::sync::Arc;
@@ -133,12 +134,26 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// The merged cells of the walk's next span of time: about `wanted` of them, perhaps none. A step
-    /// decodes one chunk of each segment at most, so memory does not grow with the walk's length.
+    /// The merged cells of the walk's next span of time: about `wanted` of them, perhaps none.
     pub(crate) fn step(&mut self, walk: &mut Walk<'_>, wanted: usize) -> io::Result<Option<Vec<Series>>> {
+        let mut series = Vec::new();
+        let keep = |metric: &MetricName, cells: Cow<'_, [Cell]>| {
+            series.push(Series { metric: metric.clone(), cells: cells.into_owned() })
+        };
+        Ok(self.step_in_place(walk, wanted, keep)?.then_some(series))
+    }
+
+    /// Shows `visit` those cells, series by series and where they lie, unless the walk has ended. A step
+    /// decodes one chunk of each segment at most, so memory does not grow with the walk's length.
+    pub(crate) fn step_in_place(
+        &mut self,
+        walk: &mut Walk<'_>,
+        wanted: usize,
+        visit: impl FnMut(&MetricName, Cow<'_, [Cell]>),
+    ) -> io::Result<bool> {
         self.pass_lapsed(walk);
         if walk.remaining.is_empty() {
-            return Ok(None);
+            return Ok(false);
         }
         let next_chunk = |&source: &usize| {
             Some((source, walk.first(self.sources[source].segment.chunks_of(walk.device, walk.remaining))?))
@@ -146,7 +161,7 @@ impl<'a> Scan<'a> {
         let next_chunks: Vec<_> = walk.sources.iter().filter_map(next_chunk).collect();
         let mut span = next_chunks
             .iter()
-            .fold(walk.remaining, |span, (_, (_, times))| span.intersection(walk.up_to(*times)));
+            .fold(walk.remaining, |span, (_, (_, times))| span.intersection(walk.order.up_to(*times)));
         let mut chunks = Vec::new();
         for (source, (index, _)) in next_chunks.into_iter().filter(|(_, (_, times))| times.overlaps(span)) {
             chunks.push(self.sources[source].load(index, self.access)?);
@@ -170,13 +185,11 @@ impl<'a> Scan<'a> {
         let share = (wanted / runs.len().max(1)).max(16);
         for (_, cells) in runs.iter().filter(|(_, cells)| cells.len() > share) {
             let index = if walk.order == Order::OldestFirst { share } else { cells.len() - 1 - share };
-            span = span.intersection(walk.up_to(TimeRange::at(cells[index].time)));
+            span = span.intersection(walk.order.up_to(TimeRange::at(cells[index].time)));
         }
-        match walk.order {
-            Order::OldestFirst => walk.remaining.first = span.last.plus_micros(1),
-            Order::NewestFirst => walk.remaining.last = span.first.plus_micros(-1),
-        }
-        Ok(Some(merge_runs(runs, span)))
+        walk.remaining = walk.remaining.intersection(walk.order.beyond(span));
+        merge_runs(runs, span, visit);
+        Ok(true)
     }
 
     /// Shows `visit` all of a device's cells in `times`, about `wanted` at once, until it returns `false`.
@@ -244,7 +257,7 @@ impl<'a> Scan<'a> {
         let onward = stored
             .chain(fresh)
             .chain(masking)
-            .map(|times| walk.onward_from(times))
+            .map(|times| walk.order.onward_from(times))
             .fold(TimeRange::EMPTY, TimeRange::union);
         walk.remaining = walk.remaining.intersection(onward);
     }
@@ -260,20 +273,8 @@ impl Walk<'_> {
         if self.order == Order::OldestFirst { in_time_order.next() } else { in_time_order.next_back() }
     }
 
-    /// All that the walk meets until it leaves `times`.
-    fn up_to(&self, times: TimeRange) -> TimeRange {
-        match self.order {
-            Order::OldestFirst => TimeRange { last: times.last, ..TimeRange::ALL },
-            Order::NewestFirst => TimeRange { first: times.first, ..TimeRange::ALL },
-        }
-    }
-
-    /// All that the walk meets once it enters `times`.
-    fn onward_from(&self, times: TimeRange) -> TimeRange {
-        match self.order {
-            Order::OldestFirst => TimeRange { first: times.first, ..TimeRange::ALL },
-            Order::NewestFirst => TimeRange { last: times.last, ..TimeRange::ALL },
-        }
+    pub(crate) fn remaining(&self) -> TimeRange {
+        self.remaining
     }
 }
 
@@ -297,15 +298,24 @@ impl Source<'_> {
     }
 }
 
-fn merge_runs(mut runs: Vec<(&MetricName, &[Cell])>, span: TimeRange) -> Vec<Series> {
-    runs.sort_by_key(|(metric, cells)| (*metric, cells[0].time));
-    let merged = runs.chunk_by(|a, b| a.0 == b.0).map(|runs| {
-        let mut cells = Vec::new();
-        runs.iter().for_each(|(_, run)| cells.extend_from_slice(&run[Series::span(run, span)]));
-        if runs.len() > 1 {
-            settle(&mut cells);
-        }
-        Series { metric: runs[0].0.clone(), cells }
+fn merge_runs(
+    mut runs: Vec<(&MetricName, &[Cell])>,
+    span: TimeRange,
+    mut visit: impl FnMut(&MetricName, Cow<'_, [Cell]>),
+) {
+    runs.retain_mut(|(_, cells)| {
+        *cells = &cells[Series::span(cells, span)];
+        !cells.is_empty()
     });
-    merged.filter(|series| !series.cells.is_empty()).collect()
+    runs.sort_by_key(|(metric, cells)| (*metric, cells[0].time));
+    for runs in runs.chunk_by(|a, b| a.0 == b.0) {
+        if let [(metric, only)] = runs {
+            visit(metric, Cow::Borrowed(only));
+        } else {
+            let mut cells = Vec::with_capacity(runs.iter().map(|(_, run)| run.len()).sum());
+            runs.iter().for_each(|(_, run)| cells.extend_from_slice(run));
+            settle(&mut cells);
+            visit(runs[0].0, cells.into());
+        }
+    }
 }

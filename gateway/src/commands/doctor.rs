@@ -74,7 +74,10 @@ fn load(args: &ConfigArgs) -> Result<(Config, Uplink)> {
     let check = || {
         let clients = Logins::open(&config, config.routes()?.into())?.as_clients();
         config.broker_limits().and(config.source())?;
-        config.mqtt_limits().and(config.spool_bytes()).and(config.http.check("http", Clients::WithTokens))?;
+        config
+            .mqtt_limits()
+            .and(config.spool_bytes())
+            .and(config.http.check("http", Clients::WithTokens { may_speak_http2: false }))?;
         config
             .device_listeners()?
             .into_iter()

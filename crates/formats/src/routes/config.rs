@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use jiff::fmt::temporal::DateTimeParser;
 use longhaul_core::{Consistency, KeyspaceName, Ttl};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -191,10 +190,9 @@ impl RoutesConfig {
         if prefix.contains(['{', '}']) {
             return Err(refuse("prefix", &"only {gateway} may stand in it. Captures go into `device`"));
         }
-        let zone = written.zone.map(|zone| {
-            let unknown = format!("{zone:?} is no time zone: give a name such as Europe/Berlin, or +01:00");
-            DateTimeParser::new().parse_time_zone(&zone).map_err(|_| refuse("zone", &unknown))
-        });
+        let zone = written
+            .zone
+            .map(|zone| zone.parse().map_err(|error| refuse("zone", &format!("{zone:?}: {error}"))));
         let mut when = BTreeMap::new();
         written
             .when

@@ -118,7 +118,7 @@ impl Found<'_> {
             Format::Bare | Format::JsonOrBare => bare::read(reader, text, &mut path),
             Format::Postcard => frame::read(reader, payload),
             Format::Senml => senml::read(reader, text, &mut path),
-            Format::Influx => influx::read(reader, text, &mut path),
+            Format::Influx => influx::payload::read(reader, text, &mut path),
             Format::SparkplugB => {
                 sparkplug::read(reader, self.topic, payload, &mut path, &self.routes.births.lock())
             }

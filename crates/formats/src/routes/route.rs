@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use jiff::tz::TimeZone;
 use longhaul_core::{KeyspaceName, Value};
 use serde::Deserialize;
 
@@ -26,7 +25,7 @@ pub struct Route {
     pub(crate) metric: Option<Template>,
     pub(crate) join: Option<String>,
     pub(crate) time: Vec<String>,
-    pub(crate) zone: Option<TimeZone>,
+    pub(crate) zone: Option<crate::Zone>,
     pub(crate) roots: Vec<String>,
     pub(crate) when: BTreeMap<String, Vec<String>>,
     pub(crate) fields: Fields,

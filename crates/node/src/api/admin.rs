@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::readings::collect;
+use super::body::collect;
 use super::{Caller, problem};
 
 const MAX_BODY_BYTES: usize = 64 << 10;

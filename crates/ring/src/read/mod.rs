@@ -1,9 +1,11 @@
 //! Coordinating reads, and a replica's part in them.
 
+mod devices;
 mod gather;
 mod history;
 mod latest;
 mod merge;
+mod tally;
 
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
@@ -21,6 +23,8 @@ use crate::message::{Context, Failure};
 use crate::node::Node;
 use crate::tasks::storage_error;
 use crate::{Charter, NodeId, Placement};
+pub(crate) use devices::AskDevices;
+pub(crate) use tally::AskTallies;
 
 /// Up to this many devices, latest is tried on the caller's thread, from memory.
 const INLINE_DEVICES: usize = 16;

@@ -1,0 +1,154 @@
+//! Aggregates, in parts that replicas can compute and a coordinator can add up.
+//!
+//! A *slice* is the share that a window has of one UTC day. A replica always finishes the slice that it has begun,
+//! so two replicas' slices can be compared even if they stop at different places.
+
+mod tally;
+mod windows;
+
+use std::collections::BTreeMap;
+
+use longhaul_core::{
+    Bucket, BucketWidth, Cell, DeviceId, Filter, MetricName, Metrics, Order, PAGE_TEXT_BYTES, Page,
+    RangeQuery, Text, TimeRange, Timestamp, Value,
+};
+use serde::{Deserialize, Serialize};
+
+pub use tally::{Aggregate, Tally};
+pub use windows::{Period, Windows};
+
+const PAGE_READINGS: usize = 16_384;
+/// Bounds the time that one answer takes.
+const MOST_PAGES: usize = 32;
+
+/// The tallies of one device's live readings that pass a filter.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TallyQuery {
+    pub device: DeviceId,
+    pub metrics: Metrics,
+    pub times: TimeRange,
+    pub order: Order,
+    pub filter: Filter,
+    pub windows: Windows,
+    pub aggregate: Aggregate,
+    /// About how many tallies are enough.
+    pub limit: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tallies {
+    /// By the start of their slice, and by metric.
+    pub slices: BTreeMap<(Timestamp, MetricName), Tally>,
+    /// The times of the query that are still to be asked for.
+    pub rest: TimeRange,
+    text_bytes: usize,
+}
+
+impl TallyQuery {
+    pub fn slice_around(&self, time: Timestamp) -> TimeRange {
+        let day = BucketWidth::default();
+        self.windows.around(time).intersection(Bucket::of(time, day).times(day))
+    }
+
+    /// Adds cells that are in order of time.
+    pub fn add_cells(
+        &self,
+        tallies: &mut Tallies,
+        metric: &MetricName,
+        mut cells: &[Cell],
+        is_digested: bool,
+    ) {
+        while let Some(first) = cells.first() {
+            let (slice, within);
+            slice = self.slice_around(first.time);
+            (within, cells) = cells.split_at(cells.partition_point(|cell| cell.time <= slice.last));
+            let readings = within.iter().map(|cell| (cell.time, &cell.value));
+            if self.filter.is_empty() {
+                self.add(tallies, (slice.first, metric), readings, is_digested);
+            } else {
+                self.add(
+                    tallies,
+                    (slice.first, metric),
+                    readings.filter(|(_, value)| self.filter.passes(value)),
+                    is_digested,
+                );
+            }
+        }
+    }
+
+    /// Answers from pages of readings.
+    pub async fn answer_by_pages<E, F>(&self, read: impl Fn(RangeQuery) -> F) -> Result<Tallies, E>
+    where
+        F: Future<Output = Result<Page, E>>,
+    {
+        let Self { device, metrics, times, order, .. } = self.clone();
+        let mut query = RangeQuery {
+            device,
+            metrics,
+            times,
+            order,
+            after: None,
+            limit: PAGE_READINGS.min(16 * self.limit),
+        };
+        let (mut tallies, mut slice, mut previous) = (Tallies::none_yet(times), TimeRange::EMPTY, None);
+        for pages in 0.. {
+            let page = read(query.clone()).await?;
+            for reading in &page.readings {
+                let is_new_time = previous.replace(reading.time) != Some(reading.time);
+                if is_new_time && (pages >= MOST_PAGES || tallies.are_enough(self)) {
+                    return Ok(Tallies {
+                        rest: times.intersection(order.onward_from(TimeRange::at(reading.time))),
+                        ..tallies
+                    });
+                }
+                if !slice.contains(reading.time) {
+                    slice = self.slice_around(reading.time);
+                }
+                let passed =
+                    Some((reading.time, &reading.value)).filter(|(_, value)| self.filter.passes(value));
+                self.add(&mut tallies, (slice.first, &reading.metric), passed.into_iter(), false);
+            }
+            if !query.turn(&page) {
+                break;
+            }
+            query.limit = PAGE_READINGS.min(2 * query.limit);
+        }
+        Ok(Tallies { rest: TimeRange::EMPTY, ..tallies })
+    }
+
+    #[inline]
+    fn add<'a>(
+        &self,
+        tallies: &mut Tallies,
+        (slice, metric): (Timestamp, &MetricName),
+        readings: impl DoubleEndedIterator<Item = (Timestamp, &'a Value<Text>)> + Clone,
+        is_digested: bool,
+    ) {
+        if readings.clone().next().is_some() {
+            let tally = tallies.slices.entry((slice, metric.clone())).or_default();
+            if is_digested {
+                tally.digest(readings.clone());
+            }
+            tally.add(self.aggregate, readings);
+            tallies.text_bytes += tally.text_len();
+        }
+    }
+}
+
+impl Tallies {
+    pub fn none_yet(rest: TimeRange) -> Self {
+        Self { slices: BTreeMap::new(), rest, text_bytes: 0 }
+    }
+
+    pub fn are_enough(&self, query: &TallyQuery) -> bool {
+        self.slices.len() >= query.limit || self.text_bytes >= PAGE_TEXT_BYTES
+    }
+
+    /// Takes in the tallies of other readings, and leaves `rest` as it is.
+    pub fn merge(&mut self, aggregate: Aggregate, other: Self) {
+        self.text_bytes += other.text_bytes;
+        for (key, tally) in other.slices {
+            self.slices.entry(key).or_default().merge(aggregate, tally);
+        }
+    }
+}

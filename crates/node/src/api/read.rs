@@ -1,0 +1,109 @@
+//! Queries, and the formats of their answers.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::{HeaderValue, Uri, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use longhaul_codec::{BLOCK_MEDIA_TYPE, Block};
+use longhaul_core::{Cell, Held, Reading};
+use longhaul_formats::csv;
+use longhaul_http::{NEXT_HEADER, Params, Problem, json_response, readings_json};
+
+use super::{Caller, admin};
+use crate::compute;
+use crate::query::{Answer, Query, lists};
+
+/// About what a reading takes as text.
+const READING_BYTES: usize = 96;
+const CSV_MEDIA_TYPE: &str = "text/csv; charset=utf-8";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Json,
+    Csv,
+    Block,
+}
+
+pub(super) async fn latest(caller: Caller, uri: Uri) -> Result<Response, Problem> {
+    answer(Params::of(&uri), |params| Query::latest(caller, params)).await
+}
+
+pub(super) async fn history(caller: Caller, uri: Uri) -> Result<Response, Problem> {
+    answer(Params::of(&uri), |params| Query::history(caller, params)).await
+}
+
+pub(super) async fn devices(caller: Caller, uri: Uri) -> admin::Answer {
+    lists::devices(&caller, Params::of(&uri)).await.map(Json)
+}
+
+pub(super) async fn metrics(caller: Caller, uri: Uri) -> admin::Answer {
+    lists::metrics(&caller, Params::of(&uri)).await.map(Json)
+}
+
+async fn answer(
+    mut params: Params,
+    query: impl FnOnce(Params) -> Result<Query, Problem>,
+) -> Result<Response, Problem> {
+    let format = params.optional_with("format", |text| match &*text.to_ascii_lowercase() {
+        "json" => Ok(Format::Json),
+        "csv" => Ok(Format::Csv),
+        "block" => Ok(Format::Block),
+        _ => Err("use json or csv"),
+    })?;
+    let (format, is_paged, mut query) = (format.unwrap_or(Format::Json), params.has("limit"), query(params)?);
+    if format == Format::Csv && !is_paged {
+        return Box::pin(whole_csv(query)).await;
+    }
+    let answer = query.page().await?;
+    Ok(compute(answer.readings.len() * READING_BYTES, move || respond(format, answer)).await)
+}
+
+fn respond(format: Format, Answer { readings, next }: Answer) -> Response {
+    let (media_type, body) = match format {
+        Format::Json => return json_response(readings_json(&readings, next.as_deref())),
+        Format::Csv => (CSV_MEDIA_TYPE, csv_rows(csv::HEADER, &readings).into()),
+        Format::Block => {
+            let held = readings.into_iter().map(|Reading { device, metric, time, value }| Held {
+                device,
+                metric,
+                cell: Cell { time, value, stamp: Default::default(), terms: Default::default() },
+            });
+            (BLOCK_MEDIA_TYPE, Block::encode(held.collect()).bytes().clone())
+        }
+    };
+    let mut response = ([(header::CONTENT_TYPE, media_type)], body).into_response();
+    response
+        .headers_mut()
+        .extend(next.and_then(|next| Some((NEXT_HEADER, HeaderValue::try_from(next).ok()?))));
+    response
+}
+
+/// CSV has no place for a cursor, so a first page would pass for the whole. A failure after the first page breaks
+/// the connection, which clients report.
+async fn whole_csv(query: Query) -> Result<Response, Problem> {
+    let mut pages = Box::pin(query.pages(u64::MAX));
+    let first = pages.try_next().await?.map(|answer| Ok((csv::HEADER, answer)));
+    let pages = stream::iter(first).chain(pages.map_ok(|answer| ("", answer)));
+    let text = pages.map_err(|problem| io::Error::other(problem.detail)).and_then(
+        async |(header, Answer { readings, .. })| {
+            Ok(compute(readings.len() * READING_BYTES, move || csv_rows(header, &readings)).await)
+        },
+    );
+    Ok(([(header::CONTENT_TYPE, CSV_MEDIA_TYPE)], Body::from_stream(text)).into_response())
+}
+
+fn csv_rows(header: &str, readings: &[Reading]) -> Vec<u8> {
+    let (mut rows, mut metrics) = (csv::Rows::default(), BTreeMap::new());
+    rows.bytes.extend_from_slice(header.as_bytes());
+    for readings in readings.chunk_by(|a, b| a.device == b.device) {
+        let device = csv::Name::new(&readings[0].device);
+        for Reading { metric, time, value, .. } in readings {
+            rows.push(*time, &device, metrics.entry(metric).or_insert_with(|| csv::Name::new(metric)), value);
+        }
+    }
+    rows.bytes
+}

@@ -185,7 +185,7 @@ describe("latest values", () => {
   test("thousands of metrics can be filtered", async (t) => {
     const page = await signedIn(t, PHONE);
     await openDevice(page, "plc");
-    await page.getByText("14 of 2,000 metrics").waitFor();
+    await page.getByText("14 of 2,000").waitFor();
     await assertFitsWidth(page);
     await page.getByLabel("Filter metrics").fill("r1999");
     await reads(page.locator(".tile .value"), "1999");

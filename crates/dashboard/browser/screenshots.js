@@ -12,8 +12,8 @@ try {
   const link = await programs.dev();
   const page = await browser.newPage({
     ...PLACE,
-    viewport: { width: 1200, height: 740 },
-    deviceScaleFactor: 1.5,
+    viewport: { width: 1200, height: 730 },
+    deviceScaleFactor: 1.25,
   });
   await page.goto(link);
   await eventually(() => programs.write(drive("truck-7", Date.now())));

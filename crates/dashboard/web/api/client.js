@@ -32,6 +32,22 @@ export async function get(call, params, signal) {
   return parseAnswer(text);
 }
 
+/**
+ * Follows the cursor, since the node may end a page early, until it has about `most` readings.
+ * @param {"latest" | "readings"} call
+ * @param {Params} params
+ * @param {number} most
+ * @param {AbortSignal} signal
+ */
+export async function getPages(call, params, most, signal) {
+  let { readings, next } = await get(call, params, signal);
+  while (next && readings.length < most) {
+    const page = await get(call, { ...params, cursor: next }, signal);
+    [readings, next] = [readings.concat(page.readings), page.next];
+  }
+  return { readings, next };
+}
+
 /** @param {string} call @param {Params} params @param {AbortSignal} signal */
 export async function request(call, params, signal) {
   const [sent, headers] = [Date.now(), { authorization: `Bearer ${session.token}` }];

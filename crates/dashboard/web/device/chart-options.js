@@ -3,10 +3,10 @@
 import { DAY, MINUTE, SECOND, YEAR, formatNumber, timeFormat } from "../ui/format.js";
 /** @import { Span } from "./timeline.js" */
 
-const FONT = "11.5px Inter, system-ui, sans-serif";
+const FONT = "12px Inter, system-ui, sans-serif";
 const LEAST_DRAG_PX = 6;
 const WHISKER_PX = 5;
-const DIGIT_PX = 7;
+const DIGIT_PX = 7.5;
 const AXIS_MARGIN_PX = 14;
 
 const CLOCK = /** @type {const} */ ({ hour: "2-digit", minute: "2-digit" });
@@ -44,7 +44,7 @@ export function chartOptions({ isBoolean, span, onSelect, onPoint }) {
     width: 0,
     height: 0,
     ms: 1,
-    padding: [10, 12, 0, 0],
+    padding: [10, 26, 0, 0],
     legend: { show: false },
     scales: {
       x: { range: () => [span().from, span().to] },

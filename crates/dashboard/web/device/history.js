@@ -1,6 +1,6 @@
 // Fetches a span of readings: as stored if they are few, and otherwise aggregated in windows by the node.
 
-import { get } from "../api/client.js";
+import { getPages } from "../api/client.js";
 import { DAY, HOUR, MINUTE, SECOND } from "../ui/format.js";
 import { spanParams } from "./timeline.js";
 /** @import { Reading } from "../api/types.js" */
@@ -123,7 +123,7 @@ async function fetchRows({ query, metrics, aggregates }, { from, to }, step, sig
   };
   const variants = step ? aggregates.map((agg) => ({ step: `${step / SECOND}s`, agg })) : [{}];
   const pages = await Promise.all(
-    variants.map((variant) => get("readings", { ...params, ...variant }, signal)),
+    variants.map((variant) => getPages("readings", { ...params, ...variant }, params.limit, signal)),
   );
 
   /** @type {Map<number, Row>} */

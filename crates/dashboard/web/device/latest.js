@@ -2,7 +2,7 @@
 
 import { age } from "../ui/age.js";
 import { h, patch } from "../ui/dom.js";
-import { formatValue, plural } from "../ui/format.js";
+import { formatCount, formatValue } from "../ui/format.js";
 import { emptyState, matches, searchBox, verbatim } from "../ui/widgets.js";
 /** @import { Reading } from "../api/types.js" */
 /** @import { Timeline } from "./timeline.js" */
@@ -47,7 +47,7 @@ export function latestPanel(timeline, onSelect, signal) {
       .slice(0, mostTiles)
       .map((reading) => tile(reading, reading.metric === timeline.metric));
     patch(tiles, shown.length > 0 ? shown : emptyState("No metrics to show"));
-    patch(count, `${shown.length} of ${plural(found.length, "metric")}`);
+    patch(count, `${shown.length} of ${formatCount(found.length)}`);
     more.hidden = found.length <= mostTiles;
     controls.hidden = device.latest.size <= FIRST_TILES;
   }

@@ -1,6 +1,6 @@
 // A device's latest values, kept current by the node's stream.
 
-import { get, parseAnswer } from "../api/client.js";
+import { getPages, parseAnswer } from "../api/client.js";
 import { now } from "../api/clock.js";
 import { streamEvents } from "../api/stream.js";
 import { Topic, sleep, whileVisible } from "../tasks.js";
@@ -58,15 +58,8 @@ export class LiveDevice {
 
   /** @param {AbortSignal} signal */
   async #fetchLatest(signal) {
-    const latest = new Map();
-    /** @type {string | undefined} */
-    let cursor;
-    do {
-      const { readings, next } = await get("latest", { ...this.query, cursor }, signal);
-      for (const reading of readings) latest.set(reading.metric, reading);
-      cursor = next ?? undefined;
-    } while (cursor && latest.size < MOST_METRICS);
-    this.latest = latest;
+    const { readings } = await getPages("latest", this.query, MOST_METRICS, signal);
+    this.latest = new Map(readings.map((reading) => [reading.metric, reading]));
     this.changed.emit(null);
   }
 

@@ -16,10 +16,8 @@ import { emptyState, failureBanner, pageHeading, searchBox, verbatim } from "../
 /** @typedef {Device & { latest: Reading[] }} Row */
 
 const PAGE_DEVICES = 25;
-/**
- * A rare name in a large fleet takes many calls to find. After this many, the user decides whether to go on.
- */
-const MOST_CALLS_A_PAGE = 40;
+/** A search of a large fleet takes many calls. After this many, the user decides whether it goes on. */
+const MOST_CALLS = { withMatches: 5, without: 100 };
 /** The values of a device with more metrics are not fetched, since there is no asking for only some. */
 const MOST_METRICS_TO_PREVIEW = 64;
 const PREVIEWED_VALUES = 8;
@@ -88,13 +86,13 @@ export function devicesPage({ keyspace, params, signal: leaving }) {
  */
 async function findDevices(query, cursor, signal) {
   const devices = [];
-  for (let calls = 0; calls < MOST_CALLS_A_PAGE && devices.length < PAGE_DEVICES; calls++) {
+  for (let calls = 1; devices.length < PAGE_DEVICES; calls++) {
     /** @type {number} */
     const limit = PAGE_DEVICES - devices.length;
     const page = await get("devices", { ...query, cursor, limit }, signal);
     devices.push(...page.devices);
     cursor = page.next ?? undefined;
-    if (!cursor) break;
+    if (!cursor || calls >= (devices.length > 0 ? MOST_CALLS.withMatches : MOST_CALLS.without)) break;
   }
   return { devices, next: cursor };
 }

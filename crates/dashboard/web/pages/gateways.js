@@ -21,7 +21,7 @@ import {
 /** @import { Column } from "../ui/table.js" */
 /** @import { Tone } from "../ui/widgets.js" */
 
-const REFRESH_MS = 5000;
+const REFRESH_MS = 3000;
 const MOST_ROWS = 200;
 const LOW_SPOOL_HOURS = 24;
 /** @type {Tone[]} */

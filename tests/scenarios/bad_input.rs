@@ -99,7 +99,7 @@ fn bad_requests_get_problem_documents_that_name_the_cause() {
         ("GET /v1/readings?device=d&from=2027-01-02", "", 400, "no zone"),
         ("GET /v1/readings?device=d&from=9&to=8", "", 400, "`from` lies after `to`"),
         ("GET /v1/readings?device=d&cursor=x", "", 400, "`cursor`"),
-        ("GET /v1/readings?device=d&step=1h", "", 400, "unknown parameter"),
+        ("GET /v1/readings?device=d&every=1h", "", 400, "unknown parameter"),
         ("GET /v1/latest?keyspace=nope", "", 400, "longhaul keyspace create nope"),
         ("GET /v1/latest?consistency=any", "", 400, "writes only"),
         ("POST /v1/readings?ttl=0", half_good, 400, "between 1 second and 50 years"),

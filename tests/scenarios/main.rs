@@ -11,17 +11,22 @@ mod crowds;
 mod deletes;
 mod devices;
 mod disk;
+mod files;
 mod firmware;
+mod grpc;
 mod identity;
 mod impostors;
 mod in_process;
+mod influx;
 mod link;
 mod operator;
 mod publishing;
+mod queries;
 mod readings;
 mod ring;
 mod routes;
 mod security;
+mod streams;
 
 use in_process::InProcess;
 use longhaul_tests::Version::{V5, V311};
@@ -56,4 +61,30 @@ fn numbered(numbers: std::ops::Range<i64>) -> impl Iterator<Item = (String, Stri
 fn post(api: &Api, params: &str, device: &str, seconds: i64, value: i64) -> (u16, Value) {
     let body = json!({"readings": [{"device": device, "metric": "n", "time": seconds, "value": value}]});
     api.call("POST", &format!("/v1/readings?{params}"), &body.to_string())
+}
+
+/// Writes readings over HTTP, each as its device, metric, time and value.
+#[track_caller]
+fn post_all(api: &Api, rows: impl IntoIterator<Item = Value>) {
+    let readings = rows
+        .into_iter()
+        .map(|row| json!({"device": row[0], "metric": row[1], "time": row[2], "value": row[3]}));
+    let (status, answer) =
+        api.call("POST", "/v1/readings", &json!({"readings": Value::from_iter(readings)}).to_string());
+    assert_eq!(status, 200, "{answer}");
+}
+
+/// Readings as [`post_all`] takes them.
+fn rows(readings: &[Value]) -> Value {
+    readings
+        .iter()
+        .map(|reading| json!([reading["device"], reading["metric"], reading["time"], reading["value"]]))
+        .collect()
+}
+
+/// Its nodes are running, and have formed the ring.
+fn ring_of(count: usize) -> (Cluster, Vec<Option<Process>>) {
+    let cluster = Cluster::with_datacenters(&cluster().programs, &[&format!("eu:{count}")]);
+    let nodes = cluster.form(&[]);
+    (cluster, nodes)
 }

@@ -1,7 +1,9 @@
 //! An HTTP client for a node or a gateway.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::Value;
-use ureq::http::Request;
+use ureq::http::{Request, Response};
 
 use crate::{PATIENCE, eventually};
 
@@ -71,6 +73,45 @@ impl Api {
     #[track_caller]
     pub fn values(&self, path: &str) -> Value {
         self.readings(path).into_iter().map(|mut reading| reading["value"].take()).collect()
+    }
+
+    /// The head and the body of any call, with no token but what `headers` have.
+    pub fn raw(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Response<ureq::Body> {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        if body.is_empty() {
+            self.agent.run(request.body(()).unwrap())
+        } else {
+            self.agent.run(request.body(body).unwrap())
+        }
+        .unwrap()
+    }
+
+    /// Server-sent events, each with its name. The watch has begun when this returns.
+    pub fn events(&self, params: &str) -> impl Iterator<Item = (String, Value)> + use<> {
+        let response = self.raw(
+            "GET",
+            &format!("/v1/stream?{params}"),
+            &[("Authorization", &format!("Bearer {}", self.token))],
+            &[],
+        );
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        let mut name = String::new();
+        BufReader::new(response.into_body().into_reader()).lines().filter_map(move |line| {
+            match line.unwrap().split_once(": ")? {
+                ("data", data) => Some((std::mem::take(&mut name), serde_json::from_str(data).unwrap())),
+                (field, given) => {
+                    name.extend((field == "event").then_some(given));
+                    None
+                }
+            }
+        })
     }
 
     /// The lines of `/metrics`, by name and labels.

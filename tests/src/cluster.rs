@@ -107,6 +107,25 @@ impl Cluster {
         (0..self.file.nodes.len()).map(|index| Some(self.start_node_at(index, set))).collect()
     }
 
+    /// Starts all nodes, and waits until each sees the others and serves.
+    pub fn form(&self, set: &[&str]) -> Vec<Option<Process>> {
+        let nodes = self.start_nodes(set);
+        for node in (0..nodes.len()).map(|index| self.node_at(index)) {
+            let up = || {
+                node.get("/v1/status")["nodes"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter(|node| node["up"] == true)
+                    .count()
+            };
+            crate::eventually("the cluster has formed", || {
+                up() == nodes.len() && node.call("GET", "/v1/latest?consistency=all", "").0 == 200
+            });
+        }
+        nodes
+    }
+
     pub fn start_gateway(&self, set: &[&str]) -> Process {
         Process::spawn(&mut self.gateway_command(0, set), &self.path("gateway.log"))
             .ready_when(|| self.gateway.is_healthy())
@@ -148,10 +167,13 @@ impl Cluster {
 
     /// Runs `longhaul ARGS --cluster …`.
     pub fn cli(&self, args: &[&str]) -> Result<String, String> {
-        run(Command::new(&self.programs.longhaul)
-            .args(args)
-            .arg("--cluster")
-            .arg(self.path(ClusterFile::NAME)))
+        run(&mut self.cli_command(args))
+    }
+
+    pub fn cli_command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.programs.longhaul);
+        command.args(args).arg("--cluster").arg(self.path(ClusterFile::NAME)).current_dir(self.dir.path());
+        command
     }
 }
 

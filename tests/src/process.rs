@@ -68,18 +68,29 @@ impl Process {
         self.child.wait().unwrap()
     }
 
+    /// Waits for its end, and returns the most memory that it was seen to have held.
+    pub fn finish(mut self) -> u64 {
+        let mut peak = 0;
+        while self.child.try_wait().unwrap().is_none() {
+            peak = self.peak_memory().max(peak);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        assert!(self.child.wait().unwrap().success(), "the process has failed");
+        peak
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
-    /// The most memory that it has held, in bytes. Linux only.
+    /// The most memory that it has held, in bytes, and 0 once it has ended. Linux only.
     pub fn peak_memory(&self) -> u64 {
-        self.status_line("VmHWM:").trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
+        self.status_line("VmHWM:").trim_end_matches(" kB").parse::<u64>().unwrap_or(0) * 1024
     }
 
     fn status_line(&self, name: &str) -> String {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().into()
+        status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim().into()
     }
 }
 

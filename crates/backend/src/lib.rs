@@ -14,14 +14,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use longhaul_codec::uplink::Outcome;
-use longhaul_codec::{Block, Readings};
+use longhaul_codec::{Block, Readings, Series};
 use longhaul_core::{
     Consistency, Deletion, Deletions, DeviceId, DeviceQuery, KeyspaceName, LatestQuery, Page, RangeQuery,
     Shortfall, Stamp, TimeRange, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
-pub use aggregate::{Aggregate, Period, Tallies, Tally, TallyQuery, Windows};
+pub use aggregate::{Aggregate, Period, Step, Tallies, Tally, TallyQuery, Windows};
 pub use catalog::{Catalog, Change, Grant, Keyspace, Role, require, require_plain_name};
 pub use clock::{GuardedClock, system_clocks};
 pub use feed::{Feed, NEWS_PATIENCE, News, Place, Stored};
@@ -82,6 +82,17 @@ pub trait Backend: Send + Sync {
     ) -> Result<Page, Error>;
 
     async fn range(&self, keyspace: &Keyspace, level: Consistency, query: RangeQuery) -> Result<Page, Error>;
+
+    /// As [`Self::range`], oldest first, by series and with a rough limit, and whether more may follow. It is for
+    /// speed alone: where a backend has no quick way it gives `None`, and the caller reads a page.
+    async fn columns(
+        &self,
+        _keyspace: &Keyspace,
+        _level: Consistency,
+        _query: RangeQuery,
+    ) -> Result<Option<(Vec<Series>, bool)>, Error> {
+        Ok(None)
+    }
 
     /// The tallies of a leading part of the query's times, which is never empty.
     async fn tally(

@@ -137,7 +137,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         scope.spawn(move || {
             read.into_iter()
                 .flat_map(Readings::into_pieces)
-                .try_for_each(|piece| to_send.send(Block::encode(piece).bytes().clone()))
+                .try_for_each(|piece| to_send.send(Block::encode_quickly(piece).bytes().clone()))
         });
         let sender = scope.spawn(|| send(server.as_ref(), &params, encoded, &progress));
         while let Some(batch) = file.next_batch(&mut report)?

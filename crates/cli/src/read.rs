@@ -111,7 +111,10 @@ pub(crate) fn latest(LatestArgs { names, series, output }: &LatestArgs) -> Resul
 pub(crate) fn query(
     QueryArgs { names, series, times, untimed, step, agg, order, output }: &QueryArgs,
 ) -> Result<()> {
-    let zone = times.zone.as_ref().filter(|_| step.is_some()).map(ToString::to_string);
+    let is_of_calendar =
+        |step: &String| step.starts_with(char::is_alphabetic) || ["1d", "1w", "1mo", "1y"].contains(&&**step);
+    let zone =
+        times.zone.as_ref().filter(|_| step.as_ref().is_some_and(is_of_calendar)).map(ToString::to_string);
     let shape =
         given([("order", Some(order.clone())), ("step", step.clone()), ("agg", agg.clone()), ("zone", zone)]);
     output.show("/v1/readings", [series.params(names), times.params()?, untimed.params(), shape].concat())

@@ -18,12 +18,13 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use longhaul_core::{Cell, DeviceId, MetricName, Stamp, Terms, TimeRange, Timestamp};
+use longhaul_core::{Cell, MetricName};
 
-use crate::column::{ColumnReader, ColumnWriter};
-use crate::readings::{DeviceReadings, Readings, Row, Series, row_of};
+use crate::column::ColumnWriter;
+use crate::decode::{Columns, Header};
+use crate::readings::{Readings, Row, Series, row_of};
 use crate::values;
-use crate::wire::{DecodeError, ensure, put, take, take_bytes, take_version};
+use crate::wire::{DecodeError, put};
 
 /// Over HTTP, for `import` and `export`.
 pub const BLOCK_MEDIA_TYPE: &str = "application/vnd.longhaul.block";
@@ -31,7 +32,7 @@ pub const MAX_BLOCK_READINGS: usize = 1 << 20;
 /// The limit on a block's names, text and short columns, once decompressed.
 pub const MAX_BLOCK_BYTES: usize = 64 << 20;
 
-const VERSION: u8 = 1;
+pub(crate) const VERSION: u8 = 1;
 const ZSTD_FROM_BYTES: usize = 128;
 const ZSTD_LEVEL: i32 = 3;
 
@@ -46,11 +47,16 @@ impl Block {
     /// # Panics
     /// If the readings exceed [`MAX_BLOCK_READINGS`] or [`MAX_BLOCK_BYTES`]: no reader would take them.
     pub fn encode(readings: Readings) -> Self {
-        Self { bytes: encode(&readings).into(), readings }
+        Self { bytes: encode(&readings, false).into(), readings }
+    }
+
+    /// Several times as fast and somewhat larger, for blocks that are soon decoded and not kept.
+    pub fn encode_quickly(readings: Readings) -> Self {
+        Self { bytes: encode(&readings, true).into(), readings }
     }
 
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
-        Ok(Self { readings: decode(&bytes)?, bytes })
+        Ok(Self { readings: Columns::find(&bytes)?.into_readings()?, bytes })
     }
 
     /// About how much memory decoding `bytes` would take, learned without doing it.
@@ -72,29 +78,6 @@ impl Block {
     }
 }
 
-struct Header {
-    readings: usize,
-    head_len: usize,
-    stored_len: usize,
-}
-
-impl Header {
-    fn take(input: &mut &[u8]) -> Result<Self, DecodeError> {
-        take_version(input, VERSION)?;
-        let (readings, head_len, stored_len) = take(input)?;
-        if readings > MAX_BLOCK_READINGS {
-            return Err(DecodeError::TooLarge { limit: MAX_BLOCK_READINGS, unit: "readings in a block" });
-        }
-        if head_len > MAX_BLOCK_BYTES {
-            return Err(DecodeError::TooLarge {
-                limit: MAX_BLOCK_BYTES,
-                unit: "bytes in a decompressed block",
-            });
-        }
-        Ok(Self { readings, head_len, stored_len })
-    }
-}
-
 #[derive(Default)]
 struct MetricColumns<'a> {
     number: i64,
@@ -102,7 +85,7 @@ struct MetricColumns<'a> {
     series: Vec<&'a [Cell]>,
 }
 
-fn encode(readings: &Readings) -> Vec<u8> {
+fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
     let mut metrics = BTreeMap::<&MetricName, MetricColumns<'_>>::new();
     let (mut times, mut stamps, mut terms) = (Vec::new(), Vec::new(), Vec::new());
     let mut row_counts = Vec::new();
@@ -120,7 +103,7 @@ fn encode(readings: &Readings) -> Vec<u8> {
     }
     metrics.values_mut().zip(0..).for_each(|(columns, number)| columns.number = number);
 
-    let mut out = ColumnWriter::default();
+    let mut out = ColumnWriter { is_hurried, ..ColumnWriter::default() };
     put(&mut out.head, &metrics.keys().collect::<Vec<_>>());
     put(&mut out.head, &readings.devices.iter().map(|device| &device.device).collect::<Vec<_>>());
     out.integers(&readings.devices.iter().map(|device| device.series.len() as i64).collect::<Vec<_>>());
@@ -173,95 +156,4 @@ fn push_steps(cells: &[Cell], rows: &[Row], steps: &mut Vec<i64>) {
         debug_assert!(rows[passed - 1] == row, "a series is out of order");
         step as i64
     }));
-}
-
-fn decode(mut input: &[u8]) -> Result<Readings, DecodeError> {
-    let header = Header::take(&mut input)?;
-    let stored = take_bytes(&mut input, header.stored_len)?;
-    let inflated;
-    let head = if stored.len() == header.head_len {
-        stored
-    } else {
-        inflated = zstd::bulk::decompress(stored, header.head_len)
-            .map_err(|_| DecodeError::Malformed("the head does not decompress"))?;
-        &inflated
-    };
-    let input = &mut ColumnReader { head, packed: input };
-
-    // Every device, metric, series and row has a reading, so `header.readings` bounds them all.
-    let metrics: Vec<MetricName> = take_names(&mut input.head, header.readings)?;
-    let devices: Vec<DeviceId> = take_names(&mut input.head, header.readings)?;
-    let (series_counts, series_total) = take_counts(input, devices.len(), header.readings)?;
-    let (row_counts, row_total) = take_counts(input, devices.len(), header.readings)?;
-    let metric_numbers = input.integers(series_total)?;
-    let (cell_counts, cell_total) = take_counts(input, series_total, header.readings)?;
-    ensure(cell_total == header.readings, "the count of readings is wrong")?;
-    let rows = take_rows(input, row_total)?;
-
-    let mut metric_totals = vec![0; metrics.len()];
-    for (&number, count) in metric_numbers.iter().zip(&cell_counts) {
-        let total = usize::try_from(number).ok().and_then(|number| metric_totals.get_mut(number));
-        *total.ok_or(DecodeError::Malformed("no such metric"))? += count;
-    }
-    let mut columns = Vec::with_capacity(metrics.len());
-    for total in metric_totals {
-        columns.push(input.integers(total)?.into_iter().zip(values::decode(total, input)?));
-    }
-
-    let (mut rows, mut metric_numbers) = (&rows[..], &metric_numbers[..]);
-    let mut cell_counts = cell_counts.into_iter();
-    let mut readings = Readings { devices: Vec::with_capacity(devices.len()) };
-    for (device, (series_count, row_count)) in
-        devices.into_iter().zip(series_counts.into_iter().zip(row_counts))
-    {
-        let (own_rows, numbers);
-        (own_rows, rows) = rows.split_at(row_count);
-        (numbers, metric_numbers) = metric_numbers.split_at(series_count);
-        ensure(own_rows.is_sorted() && numbers.is_sorted_by(|a, b| a < b), "a device is out of order")?;
-        let mut series = Vec::with_capacity(series_count);
-        for (&number, count) in numbers.iter().zip(&mut cell_counts) {
-            let mut cells = Vec::with_capacity(count);
-            let mut passed = 0usize;
-            for (step, value) in columns[number as usize].by_ref().take(count) {
-                passed = passed.saturating_add(usize::try_from(step).unwrap_or(usize::MAX));
-                let row = own_rows.get(passed.wrapping_sub(1));
-                let &(time, stamp, terms) = row.ok_or(DecodeError::Malformed("a reading has no row"))?;
-                cells.push(Cell { time, stamp, terms, value });
-            }
-            series.push(Series { metric: metrics[number as usize].clone(), cells });
-        }
-        readings.devices.push(DeviceReadings { device, series });
-    }
-    Ok(readings)
-}
-
-fn take_names<N: std::str::FromStr + Ord>(head: &mut &[u8], most: usize) -> Result<Vec<N>, DecodeError> {
-    let count: usize = take(head)?;
-    ensure(count <= most, "more names than readings")?;
-    let name = |_| take::<&str>(head)?.parse().map_err(|_| DecodeError::Malformed("a name is not valid"));
-    let names: Vec<N> = (0..count).map(name).collect::<Result<_, _>>()?;
-    ensure(names.is_sorted_by(|a, b| a < b), "names are out of order")?;
-    Ok(names)
-}
-
-/// A column of `len` counts, each at least 1, and their sum, which is at most `most`.
-fn take_counts(
-    input: &mut ColumnReader<'_>,
-    len: usize,
-    most: usize,
-) -> Result<(Vec<usize>, usize), DecodeError> {
-    let counts: Vec<_> = input.integers(len)?.into_iter().map(|n| usize::try_from(n).unwrap_or(0)).collect();
-    let total = counts.iter().fold(0usize, |sum, &count| sum.saturating_add(count));
-    ensure(total <= most && !counts.contains(&0), "a count is out of range")?;
-    Ok((counts, total))
-}
-
-fn take_rows(input: &mut ColumnReader<'_>, count: usize) -> Result<Vec<Row>, DecodeError> {
-    let (times, stamps, terms) = (input.integers(count)?, input.integers(count)?, input.integers(count)?);
-    let at = Timestamp::from_micros;
-    ensure(times.iter().all(|&time| TimeRange::ALL.contains(at(time))), "a time is out of range")?;
-    let row = |((time, stamp), terms): (_, i64)| {
-        (at(time), Stamp(at(stamp)), Terms::from_bits(terms.cast_unsigned()))
-    };
-    Ok(times.into_iter().zip(stamps).zip(terms).map(row).collect())
 }

@@ -4,6 +4,7 @@
 mod admission;
 mod block;
 mod column;
+mod decode;
 pub mod greeting;
 mod readings;
 mod values;
@@ -12,5 +13,6 @@ pub mod uplink;
 pub mod wire;
 
 pub use block::{BLOCK_MEDIA_TYPE, Block, MAX_BLOCK_BYTES, MAX_BLOCK_READINGS};
+pub use decode::{Columns, Run};
 pub use readings::{DeviceKey, DeviceReadings, MetricKey, Readings, ReadingsBuilder, Series};
 pub use wire::DecodeError;

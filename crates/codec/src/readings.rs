@@ -22,7 +22,7 @@ pub struct DeviceReadings {
 }
 
 /// Cells in order of time, stamp and terms. Cells that tie keep the order in which they were written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Series {
     pub metric: MetricName,
     pub cells: Vec<Cell>,
@@ -264,7 +264,10 @@ impl ReadingsBuilder {
             let device = DeviceKey(self.devices.intern_checked(device));
             for Series { metric, cells } in series {
                 let metric = MetricKey(self.metrics.intern_checked(metric));
-                self.series.entry((device, metric)).or_default().extend(cells);
+                match self.series.entry((device, metric)).or_default() {
+                    held if held.is_empty() => *held = cells,
+                    held => held.extend(cells),
+                }
             }
         }
     }

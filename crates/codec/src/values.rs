@@ -9,7 +9,7 @@
 
 use longhaul_core::{Cell, MAX_TEXT_BYTES, Text, Value};
 
-use crate::column::{ColumnReader, ColumnWriter};
+use crate::column::{Column, ColumnReader, ColumnWriter};
 use crate::wire::{DecodeError, ensure, put, take};
 
 /// Scaled, and an integer if it is whole. JSON encoders print 20.0 as `20`, and with this kind such a
@@ -70,40 +70,85 @@ pub(crate) fn encode(series: &[&[Cell]], out: &mut ColumnWriter) {
     texts.into_iter().for_each(|text| put(&mut out.head, text));
 }
 
-pub(crate) fn decode(count: usize, input: &mut ColumnReader<'_>) -> Result<Vec<Value<Text>>, DecodeError> {
-    let decimals: u8 = take(&mut input.head)?;
-    ensure(decimals <= MAX_DECIMALS, "too many decimals")?;
-    let factor = 10i64.pow(decimals.into());
-    let kinds = input.integers(count)?;
-    let count_of = |a, b| kinds.iter().filter(|&&kind| kind == a || kind == b).count();
-    let mut scaled = input.integers(count_of(SCALED_NUMBER, SCALED_FLOAT))?.into_iter();
-    let mut raw = input.floats(count_of(RAW_FLOAT, RAW_INT))?.into_iter();
+/// A metric's columns, found and not yet unpacked.
+pub(crate) struct Packed<'a> {
+    factor: i64,
+    kinds: Column<'a, i64>,
+    scaled: Column<'a, i64>,
+    raw: Column<'a, f64>,
+    texts: Vec<Text>,
+}
 
-    let mut values = Vec::with_capacity(count);
-    let mut last_text: Option<Text> = None;
-    for kind in kinds {
-        // Each column was read with as many values as there are kinds that draw on it.
-        values.push(match kind {
-            SCALED_NUMBER => match scaled.next().unwrap_or_default() {
-                number if factor == 1 => Value::Int(number),
-                number if number % factor == 0 => Value::Int(number / factor),
-                number => Value::Float(unscale(number, factor)),
-            },
-            SCALED_FLOAT => Value::Float(unscale(scaled.next().unwrap_or_default(), factor)),
-            RAW_FLOAT => Value::Float(raw.next().unwrap_or_default()),
-            RAW_INT => Value::Int(raw.next().unwrap_or_default().to_bits().cast_signed()),
-            FALSE | TRUE => Value::Bool(kind == TRUE),
-            TEXT => {
-                let text: &str = take(&mut input.head)?;
-                ensure(text.len() <= MAX_TEXT_BYTES, "a text value is too long")?;
-                // States repeat, so neighbours share one allocation.
-                let shared = last_text.take().filter(|last| last.as_ref() == text);
-                Value::Text(last_text.insert(shared.unwrap_or_else(|| text.into())).clone())
-            }
-            _ => return Err(DecodeError::Malformed("no such kind of value")),
-        });
+/// Most metrics have one type, and are then a plain list of numbers.
+pub(crate) enum Values {
+    Floats(Vec<f64>),
+    Ints(Vec<i64>),
+    Mixed(Vec<Value<Text>>),
+}
+
+impl<'a> Packed<'a> {
+    pub(crate) fn take(count: usize, input: &mut ColumnReader<'_, 'a>) -> Result<Self, DecodeError> {
+        let decimals: u8 = take(&mut input.head)?;
+        ensure(decimals <= MAX_DECIMALS, "too many decimals")?;
+        let (mut kinds, mut counts) = (input.integers(count)?, [0; TEXT as usize + 1]);
+        let mut note = |kind: i64, more| {
+            let counted = usize::try_from(kind).ok().and_then(|kind| counts.get_mut(kind));
+            counted.map(|counted| *counted += more).ok_or(DecodeError::Malformed("no such kind of value"))
+        };
+        if let Some(kind) = kinds.constant() {
+            note(kind, count)?;
+        } else {
+            let listed = kinds.unpack()?;
+            listed.iter().try_for_each(|&kind| note(kind, 1))?;
+            kinds = Column::Listed(listed);
+        }
+        let count_of = |kind: i64| counts[kind as usize];
+        let scaled = input.integers(count_of(SCALED_NUMBER) + count_of(SCALED_FLOAT))?;
+        let (raw, mut texts) = (input.floats(count_of(RAW_FLOAT) + count_of(RAW_INT))?, Vec::<Text>::new());
+        for _ in 0..count_of(TEXT) {
+            let text: &str = take(&mut input.head)?;
+            ensure(text.len() <= MAX_TEXT_BYTES, "a text value is too long")?;
+            // States repeat, so neighbours share one allocation.
+            texts.push(
+                texts.last().filter(|last| last.as_ref() == text).cloned().unwrap_or_else(|| text.into()),
+            );
+        }
+        Ok(Self { factor: 10i64.pow(decimals.into()), kinds, scaled, raw, texts })
     }
-    Ok(values)
+
+    pub(crate) fn unpack(self) -> Result<Values, DecodeError> {
+        let (factor, scaled, raw) = (self.factor, self.scaled.unpack()?.into_iter(), self.raw.unpack()?);
+        Ok(match self.kinds.constant() {
+            Some(SCALED_NUMBER) if factor == 1 => Values::Ints(scaled.collect()),
+            Some(SCALED_NUMBER) => {
+                Values::Mixed(scaled.map(|number| whole_if_possible(number, factor)).collect())
+            }
+            Some(SCALED_FLOAT) => Values::Floats(scaled.map(|number| unscale(number, factor)).collect()),
+            Some(RAW_FLOAT) => Values::Floats(raw),
+            _ => {
+                let (mut scaled, mut raw, mut texts) = (scaled, raw.into_iter(), self.texts.into_iter());
+                // Each column was read with as many values as there are kinds that draw on it.
+                let value = |kind| match kind {
+                    SCALED_NUMBER => whole_if_possible(scaled.next().unwrap_or_default(), factor),
+                    SCALED_FLOAT => Value::Float(unscale(scaled.next().unwrap_or_default(), factor)),
+                    RAW_FLOAT => Value::Float(raw.next().unwrap_or_default()),
+                    RAW_INT => Value::Int(raw.next().unwrap_or_default().to_bits().cast_signed()),
+                    TEXT => Value::Text(texts.next().unwrap_or_else(|| "".into())),
+                    _ => Value::Bool(kind == TRUE),
+                };
+                Values::Mixed(self.kinds.unpack()?.into_iter().map(value).collect())
+            }
+        })
+    }
+}
+
+#[inline]
+fn whole_if_possible(number: i64, factor: i64) -> Value<Text> {
+    let float = unscale(number, factor);
+    // Dividing integers is slow, and needed only where a float cannot hold them.
+    let whole =
+        if number.unsigned_abs() < 1 << f64::MANTISSA_DIGITS { float as i64 } else { number / factor };
+    if whole * factor == number { Value::Int(whole) } else { Value::Float(float) }
 }
 
 /// The number of decimals that makes a sample cheapest: each costs every scaled number 3.3 bits, and a

@@ -66,7 +66,7 @@ impl Server {
     /// An answer that is no JSON, or has no end.
     pub fn open(&self, path: &str, params: &[(&str, String)]) -> Result<Response<Body>> {
         let request = self.with_params(self.agent.get(format!("{}{path}", self.url)), params);
-        self.accepted(request.config().timeout_recv_response(Some(READ_TIMEOUT)).build().call())
+        self.accepted(request.config().timeout_per_read(Some(READ_TIMEOUT)).build().call())
     }
 
     pub fn post(
@@ -77,7 +77,12 @@ impl Server {
         body: &[u8],
     ) -> Result<Value> {
         let request = self.with_params(self.agent.post(format!("{}{path}", self.url)), params);
-        self.answer(request.content_type(media_type).send(body))
+        let patient = request
+            .content_type(media_type)
+            .config()
+            .timeout_per_read(Some(READ_TIMEOUT))
+            .timeout_per_write(Some(READ_TIMEOUT));
+        self.answer(patient.build().send(body))
     }
 
     pub fn delete(&self, path: &str, params: &[(&str, String)]) -> Result<()> {

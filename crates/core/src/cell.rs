@@ -43,6 +43,12 @@ pub struct Cell {
 }
 
 impl Cell {
+    /// A reading outside the cluster, where it has no stamp and no terms.
+    #[inline]
+    pub fn bare(time: Timestamp, value: Value<Text>) -> Self {
+        Self { time, value, stamp: Stamp::default(), terms: Terms::default() }
+    }
+
     #[inline]
     pub fn is_live(&self, now: Timestamp) -> bool {
         now < self.terms.expiry(self.time)

@@ -45,7 +45,9 @@ pub fn parse_bound(text: &str) -> Result<Timestamp, TimeError> {
 pub fn parse_relative(text: &str, now: Timestamp) -> Option<Timestamp> {
     let text = text.trim();
     let offset = text.get(..3).filter(|word| word.eq_ignore_ascii_case("now")).map_or(text, |_| &text[3..]);
-    let Some((sign, duration)) = offset.split_at_checked(1) else { return (!text.is_empty()).then_some(now) };
+    let Some((sign, duration)) = offset.split_at_checked(1) else {
+        return text.eq_ignore_ascii_case("now").then_some(now);
+    };
     let micros =
         duration.parse::<Ttl>().ok().filter(|_| duration.ends_with(char::is_alphabetic))?.micros()?;
     [("-", -micros), ("+", micros)]

@@ -36,7 +36,7 @@ impl FromStr for Zone {
         let rules = rules.ok().filter(|rules| !rules.is_unknown());
         rules
             .map(|rules| Self { name: name.into(), rules })
-            .ok_or("no such zone: give a name such as Europe/Berlin, or an offset such as +01:00")
+            .ok_or("no time zone: give a name such as Europe/Berlin, or an offset such as +01:00")
     }
 }
 

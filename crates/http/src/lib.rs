@@ -6,19 +6,21 @@ mod params;
 mod problem;
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::routing::get;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::GracefulConnection;
 use hyper_util::service::TowerToHyperService;
 use longhaul_daemon::Listener;
 use longhaul_tls::SecretHash;
-use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -30,7 +32,6 @@ pub use problem::Problem;
 /// How long a request that is under way may take once the server stops.
 const GRACE: Duration = Duration::from_secs(3);
 const IDLE: Duration = Duration::from_secs(30);
-const PREFACE_BYTES: usize = 24;
 
 /// Serves `routes` and `/healthz` until `stop`. `HTTP2` is a constant, so that the gateway's program leaves it out.
 pub async fn serve<const HTTP2: bool>(listener: Listener, routes: Router, stop: CancellationToken) {
@@ -55,15 +56,20 @@ pub async fn serve<const HTTP2: bool>(listener: Listener, routes: Router, stop: 
                 )
                 .await;
             }
-            // The first bytes tell the versions apart, and no timer of either runs until they have come.
-            let mut stream = BufReader::with_capacity(PREFACE_BYTES, stream);
-            if !matches!(stop.run_until_cancelled(timeout(IDLE, stream.fill_buf())).await, Some(Ok(Ok(_)))) {
-                return;
-            }
-            let mut http = auto::Builder::new(TokioExecutor::new());
+            let (has_asked, mut http) =
+                (Arc::new(AtomicBool::new(false)), auto::Builder::new(TokioExecutor::new()));
             http.http1().timer(TokioTimer::new());
             http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
-            finish(http.serve_connection(TokioIo::new(stream), service), &stop).await;
+            let noted = has_asked.clone();
+            let service = service_fn(move |request| {
+                noted.store(true, Ordering::Relaxed);
+                service.call(request)
+            });
+            // Neither version's timers run until the first bytes have told them apart.
+            let mut connection = pin!(finish(http.serve_connection(TokioIo::new(stream), service), &stop));
+            if timeout(IDLE, connection.as_mut()).await.is_err() && has_asked.load(Ordering::Relaxed) {
+                connection.await;
+            }
         }
     };
     listener.serve(stop, handle).await;

@@ -59,6 +59,7 @@ struct Shared {
     arrivals: Mutex<ArrivalClock>,
     /// Apart, so that slow uploads cannot hold up gateways.
     batch_budget: Budget,
+    upload_budget: Budget,
     body_budget: Budget,
     live: live::Live,
     /// Ends the streams.
@@ -84,6 +85,7 @@ impl Node {
             member,
             admin_token: config.admin_token_sha256,
             batch_budget: Budget(Semaphore::new(BUDGET_BYTES)),
+            upload_budget: Budget(Semaphore::new(BUDGET_BYTES)),
             body_budget: Budget(Semaphore::new(BUDGET_BYTES)),
             live: Default::default(),
             stop: CancellationToken::new(),

@@ -35,7 +35,7 @@ impl Target {
     pub(crate) async fn store(&self, readings: Readings) -> Result<Outcome, Error> {
         let mut total = Outcome::default();
         for piece in compute(readings.size(), || {
-            readings.into_pieces().into_iter().map(Block::encode).collect::<Vec<_>>()
+            readings.into_pieces().into_iter().map(Block::encode_quickly).collect::<Vec<_>>()
         })
         .await
         {

@@ -45,7 +45,7 @@ use longhaul_backend::{
     TallyQuery,
 };
 use longhaul_codec::uplink::Outcome;
-use longhaul_codec::{Block, Readings};
+use longhaul_codec::{Block, Readings, Series};
 use longhaul_core::{
     Consistency, Deletions, DeviceId, DeviceQuery, KeyspaceName, LatestQuery, Page, RangeQuery, Stamp,
     TimeRange,
@@ -199,6 +199,16 @@ impl Backend for Ring {
     async fn range(&self, keyspace: &Keyspace, level: Consistency, query: RangeQuery) -> Result<Page, Error> {
         let query = &query;
         self.read(keyspace, level, |plan| async move { plan.history(query).await }).await
+    }
+
+    async fn columns(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        query: RangeQuery,
+    ) -> Result<Option<(Vec<Series>, bool)>, Error> {
+        let query = &query;
+        self.read(keyspace, level, |plan| async move { plan.columns(query).await }).await
     }
 
     async fn tally(

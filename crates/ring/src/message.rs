@@ -141,6 +141,7 @@ calls! {
     Gateways(gateways::AskGateways) -> Vec<longhaul_backend::GatewayReport>: Read, 5, UNFENCED;
     Tallies(read::AskTallies) -> longhaul_backend::Tallies: Read, 60, FENCED;
     Devices(read::AskDevices) -> Vec<longhaul_core::DeviceId>: Read, 20, FENCED;
+    Columns(read::AskColumns) -> read::Columns: Read, 20, FENCED;
     News(news::AskNews) -> longhaul_backend::News: Read, 10, UNFENCED;
 }
 

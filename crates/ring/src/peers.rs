@@ -98,7 +98,7 @@ impl Node {
     }
 
     /// The charter to serve by, unless the layout has changed since `planned`.
-    fn fence(&self, planned: Version) -> Result<Arc<Charter>, Failure> {
+    pub(crate) fn fence(&self, planned: Version) -> Result<Arc<Charter>, Failure> {
         let charter = self.charter()?;
         if planned < charter.layout_since { Err(Failure::Outdated) } else { Ok(charter) }
     }

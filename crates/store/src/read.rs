@@ -2,11 +2,12 @@
 
 use std::io;
 use std::ops::Bound;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use longhaul_codec::Series;
+use longhaul_codec::{Run, Series};
 use longhaul_core::{
-    Cell, DeviceId, DeviceQuery, Devices, Held, KeyspaceName, LatestQuery, MetricName, Metrics, Order, Page,
+    Cell, Deletion, DeviceId, DeviceQuery, Devices, Held, KeyspaceName, LatestQuery, MetricName, Order, Page,
     RangeQuery, TimeRange, Timestamp, Token,
 };
 
@@ -50,25 +51,34 @@ impl Reader<'_> {
         })
     }
 
-    /// Shows `wants_more` runs of the device's live cells in `times`, whoever owns them, until it returns
-    /// `false`. Then all series are shown up to one time, and the rest of `times` is returned.
+    /// Shows `wants_more` runs of the live readings in the query's times, whoever owns them, until it returns
+    /// `false`. Then all series are shown up to one time, and the rest of the times is returned. `deleted` are
+    /// deletions that this replica may have missed.
     pub fn visit_history(
         &self,
-        (device, metrics): (&DeviceId, &Metrics),
-        (times, order): (TimeRange, Order),
-        now: Timestamp,
-        mut wants_more: impl FnMut(&MetricName, &[Cell]) -> bool,
+        query: &RangeQuery,
+        (now, deleted): (Timestamp, &[Deletion]),
+        mut wants_more: impl FnMut(&MetricName, Run<'_>) -> bool,
     ) -> io::Result<TimeRange> {
-        let (state, deletions) = (self.store.state(), self.store.deletions(&self.from.keyspace, device));
+        let (state, mut deletions) =
+            (self.store.state(), self.store.deletions(&self.from.keyspace, &query.device));
+        deleted.iter().for_each(|&deletion| Arc::make_mut(&mut deletions).add(deletion));
         let mut scan = self.scan(&state, Table::History);
-        let (mut walk, mut goes_on) =
-            (scan.walk(device, metrics, times).for_reader(order, Some(now), TimeRange::EMPTY), true);
-        while goes_on
-            && scan.step_in_place(&mut walk, MOST_CELLS_IN_A_VISIT, |metric, cells| {
-                let runs = cells.split(|cell| !cell.is_live(now) || deletions.cover(cell));
-                runs.filter(|run| !run.is_empty()).for_each(|run| goes_on &= wants_more(metric, run));
-            })?
-        {}
+        let mut walk = scan.walk(&query.device, &query.metrics, query.times).for_reader(
+            query.order,
+            Some(now),
+            TimeRange::EMPTY,
+        );
+        let mut goes_on = true;
+        while goes_on && !walk.remaining().is_empty() {
+            let mut show = |metric: &MetricName, run: Run<'_>| goes_on &= wants_more(metric, run);
+            if !scan.step_by_columns(&mut walk, (now, &deletions), &mut show)? {
+                scan.step_in_place(&mut walk, MOST_CELLS_IN_A_VISIT, |metric, cells| {
+                    let runs = cells.split(|cell| !cell.is_live(now) || deletions.cover(cell));
+                    runs.filter(|run| !run.is_empty()).for_each(|run| show(metric, Run::Cells(run)));
+                })?;
+            }
+        }
         Ok(walk.remaining())
     }
 

@@ -5,8 +5,10 @@ use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use longhaul_codec::{Readings, Series};
-use longhaul_core::{Cell, DeviceId, KeyspaceName, MetricName, Metrics, Order, TimeRange, Timestamp, Token};
+use longhaul_codec::{Columns, Readings, Run, Series};
+use longhaul_core::{
+    Cell, Deletions, DeviceId, KeyspaceName, MetricName, Metrics, Order, TimeRange, Timestamp, Token,
+};
 use parking_lot::RwLock;
 use quick_cache::Weighter;
 
@@ -151,21 +153,10 @@ impl<'a> Scan<'a> {
         wanted: usize,
         visit: impl FnMut(&MetricName, Cow<'_, [Cell]>),
     ) -> io::Result<bool> {
-        self.pass_lapsed(walk);
-        if walk.remaining.is_empty() {
-            return Ok(false);
-        }
-        let next_chunk = |&source: &usize| {
-            Some((source, walk.first(self.sources[source].segment.chunks_of(walk.device, walk.remaining))?))
-        };
-        let next_chunks: Vec<_> = walk.sources.iter().filter_map(next_chunk).collect();
-        let mut span = next_chunks
-            .iter()
-            .fold(walk.remaining, |span, (_, (_, times))| span.intersection(walk.order.up_to(*times)));
-        let mut chunks = Vec::new();
-        for (source, (index, _)) in next_chunks.into_iter().filter(|(_, (_, times))| times.overlaps(span)) {
-            chunks.push(self.sources[source].load(index, self.access)?);
-        }
+        let Some((mut span, overlapping)) = self.next_span(walk) else { return Ok(false) };
+        let chunks =
+            overlapping.into_iter().map(|(source, index)| self.sources[source].load(index, self.access));
+        let chunks: Vec<_> = chunks.collect::<io::Result<_>>()?;
 
         let memtables: Vec<_> = self.memtables.iter().map(|memtable| memtable.read()).collect();
         let stored = chunks.iter().filter_map(|chunk| {
@@ -190,6 +181,59 @@ impl<'a> Scan<'a> {
         walk.remaining = walk.remaining.intersection(walk.order.beyond(span));
         merge_runs(runs, span, visit);
         Ok(true)
+    }
+
+    /// Where the next span lies in one chunk alone, nothing need be merged, so its live readings are shown
+    /// as columns and no cell is made. Says whether this was such a step.
+    pub(crate) fn step_by_columns(
+        &self,
+        walk: &mut Walk<'_>,
+        (now, deletions): (Timestamp, &Deletions),
+        visit: impl FnMut(&MetricName, Run<'_>),
+    ) -> io::Result<bool> {
+        let Some((span, overlapping)) = self.next_span(walk) else { return Ok(false) };
+        let is_fresh = |memtable: &Arc<RwLock<Memtable>>| {
+            let memtable = memtable.read();
+            let device =
+                memtable.keyspaces.get(self.keyspace).and_then(|shard| shard.devices.get(walk.device));
+            device.is_some_and(|device| {
+                device.runs(self.table).any(|(_, cells)| !Series::span(cells, span).is_empty())
+            })
+        };
+        let (&[(source, index)], Access::Cached(cache)) = (&overlapping[..], self.access) else {
+            return Ok(false);
+        };
+        let Source { segment, held } = &self.sources[source];
+        let is_decoded = held.as_ref().is_some_and(|(held, _)| *held == index)
+            || cache.contains_key(&(segment.number, index));
+        if is_decoded || deletions.within(span).next().is_some() || self.memtables.iter().any(is_fresh) {
+            return Ok(false);
+        }
+        let is_done = segment.with_blocks(index, |blocks| match &blocks[..] {
+            [only] => Columns::find(only)?.visit_live((walk.device, walk.metrics), span, now, visit),
+            _ => Ok(false),
+        })?;
+        if is_done {
+            walk.remaining = walk.remaining.intersection(walk.order.beyond(span));
+        }
+        Ok(is_done)
+    }
+
+    /// The times up to the end of the first chunk to end, and the sources and chunks that reach into them.
+    fn next_span(&self, walk: &mut Walk<'_>) -> Option<(TimeRange, Vec<(usize, usize)>)> {
+        self.pass_lapsed(walk);
+        if walk.remaining.is_empty() {
+            return None;
+        }
+        let next_chunk = |&source: &usize| {
+            Some((source, walk.first(self.sources[source].segment.chunks_of(walk.device, walk.remaining))?))
+        };
+        let next_chunks: Vec<_> = walk.sources.iter().filter_map(next_chunk).collect();
+        let span = next_chunks
+            .iter()
+            .fold(walk.remaining, |span, (_, (_, times))| span.intersection(walk.order.up_to(*times)));
+        let overlapping = next_chunks.into_iter().filter(|(_, (_, times))| times.overlaps(span));
+        Some((span, overlapping.map(|(source, (index, _))| (source, index)).collect()))
     }
 
     /// Shows `visit` all of a device's cells in `times`, about `wanted` at once, until it returns `false`.

@@ -10,8 +10,10 @@ mod partition;
 mod payloads;
 mod plant;
 mod power_cut;
+mod queries;
 mod real_data;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -32,6 +34,8 @@ enum Task {
     Clocks,
     /// Send the CSV files in $LONGHAUL_DATA through an outage and a crash, and its payloads through the presets
     RealData,
+    /// Check aggregates against DuckDB, files in and out, and the API through outside clients. Needs Python
+    Queries(queries::Args),
     /// Cut the power of a gateway's and of nodes' file systems under load. Needs root
     PowerCut,
     /// Run two datacenters in network namespaces, far apart and then cut apart. Needs root
@@ -53,6 +57,7 @@ fn main() -> Result<()> {
         Task::Clocks => clocks::run(&build()?),
         Task::RealData => build()
             .and_then(|programs| real_data::run(&programs, &[]).and_then(|()| payloads::run(&programs))),
+        Task::Queries(args) => queries::run(&build()?, &[], &args),
         Task::PowerCut => power_cut::run(&build()?),
         Task::Partition => partition::run(&build()?),
         Task::Firmware => firmware::run(&build()?),
@@ -105,12 +110,15 @@ fn under(wrapper: &[&str], command: &Command) -> Command {
     outer
 }
 
-/// Python with one package, which is installed the first time.
-fn python_with(package: &str) -> Result<Command> {
-    let venv = target_dir()?.join("python").join(package);
+/// Python with some packages, which are installed the first time.
+fn python_with(packages: &[&str]) -> Result<Command> {
+    let venv = target_dir()?
+        .join(format!("python/{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(packages)));
     if !venv.join("ready").exists() {
         output_of(Command::new("python3").args(["-m", "venv"]).arg(&venv))?;
-        output_of(Command::new(venv.join("bin/python")).args(["-m", "pip", "install", "--quiet", package]))?;
+        output_of(
+            Command::new(venv.join("bin/python")).args(["-m", "pip", "install", "--quiet"]).args(packages),
+        )?;
         std::fs::write(venv.join("ready"), "")?;
     }
     Ok(Command::new(venv.join("bin/python")))

@@ -63,8 +63,15 @@ impl Truck {
     }
 
     fn locate(&self) -> [u8; SENTENCE.len()] {
-        let (mut sentence, way) = (SENTENCE, 120 * self.wave(1800).cast_signed());
-        for (home, field, sides) in [(self.home[0], 16..29, b"NS"), (self.home[1], 30..44, b"EW")] {
+        let (mut sentence, along) = (SENTENCE, self.wave(1800).cast_signed());
+        // The road bends to one side and then to the other, along parabolas.
+        let bend = |length: i32| {
+            (along % length) * (length - along % length) * (1 - 2 * (along / length % 2)) / length
+        };
+        let ways = [80 * along + 140 * bend(47), 140 * along + 220 * bend(131)];
+        for (home, way, field, sides) in
+            [(self.home[0], ways[0], 16..29, b"NS"), (self.home[1], ways[1], 30..44, b"EW")]
+        {
             let (angle, field) = (home + way, &mut sentence[field]);
             let (degrees, part) = (angle.unsigned_abs() / 1_000_000, angle.unsigned_abs() % 1_000_000);
             let mut digits = u64::from(degrees) * 100_000_000 + u64::from(part * 60);

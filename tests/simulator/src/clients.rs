@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use longhaul_backend::{Backend, Error, Keyspace};
-use longhaul_codec::Block;
+use longhaul_backend::{Aggregate, Backend, Error, Keyspace, TallyQuery, Windows, conformance};
+use longhaul_codec::{Block, Series};
 use longhaul_core::{
     Cell, Consistency, Devices, Held, KeyspaceName, LatestQuery, MICROS_PER_SECOND, Metrics, Order,
     RangeQuery, Reading, Terms, TimeRange, Ttl, Value,
@@ -142,8 +142,40 @@ impl Clients {
             limit,
         };
         let pages = async {
+            if fastrand::u8(..3) == 0 {
+                // Each reading has a window to itself, so the aggregates must pass for the readings.
+                let RangeQuery { device, metrics, times, .. } = query;
+                let (filter, windows, aggregate) =
+                    (Default::default(), Windows::Every(parse("1us")), Aggregate::Last);
+                let query = TallyQuery {
+                    device,
+                    metrics,
+                    times,
+                    order,
+                    filter,
+                    windows,
+                    aggregate,
+                    limit: limit / 8,
+                };
+                return conformance::aggregated(&node.ring, &keyspace(node)?, level, query).await;
+            }
             let mut readings = Vec::new();
             loop {
+                if order == Order::OldestFirst
+                    && fastrand::bool()
+                    && let Some((all, has_more)) =
+                        node.ring.columns(&keyspace(node)?, level, query.clone()).await?
+                {
+                    let (start, device) = (readings.len(), &query.device);
+                    for Series { metric, cells } in all {
+                        readings.extend(cells.into_iter().map(|cell| {
+                            Reading::from(Held { device: device.clone(), metric: metric.clone(), cell })
+                        }));
+                    }
+                    readings[start..].sort_by_key(|reading| reading.time);
+                    query.after = readings.last().map(|last| (last.time, last.metric.clone()));
+                    if has_more { continue } else { return Ok(readings) }
+                }
                 let page = node.ring.range(&keyspace(node)?, level, query.clone()).await?;
                 query.after = page.readings.last().map(|last| (last.time, last.metric.clone()));
                 readings.extend(page.readings);

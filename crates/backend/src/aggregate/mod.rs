@@ -6,16 +6,18 @@
 mod tally;
 mod windows;
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
+use longhaul_codec::Run;
 use longhaul_core::{
-    Bucket, BucketWidth, Cell, DeviceId, Filter, MetricName, Metrics, Order, PAGE_TEXT_BYTES, Page,
-    RangeQuery, Text, TimeRange, Timestamp, Value,
+    Bucket, BucketWidth, DeviceId, Filter, MetricName, Metrics, Order, PAGE_TEXT_BYTES, Page, RangeQuery,
+    Text, TimeRange, Timestamp, Value,
 };
 use serde::{Deserialize, Serialize};
 
 pub use tally::{Aggregate, Tally};
-pub use windows::{Period, Windows};
+pub use windows::{Period, Step, Windows};
 
 const PAGE_READINGS: usize = 16_384;
 /// Bounds the time that one answer takes.
@@ -50,29 +52,48 @@ impl TallyQuery {
         self.windows.around(time).intersection(Bucket::of(time, day).times(day))
     }
 
-    /// Adds cells that are in order of time.
-    pub fn add_cells(
+    /// The readings that it draws on.
+    pub fn range(&self) -> RangeQuery {
+        let Self { device, metrics, times, order, .. } = self.clone();
+        RangeQuery { device, metrics, times, order, after: None, limit: PAGE_READINGS.min(16 * self.limit) }
+    }
+
+    pub fn add_run(&self, tallies: &mut Tallies, metric: &MetricName, run: &Run<'_>, is_digested: bool) {
+        let (into, at) = ((tallies, metric, is_digested), |micros: &i64| Timestamp::from_micros(*micros));
+        match *run {
+            Run::Cells(cells) => self.add_sorted(into, cells, |cell| cell.time, cells, |cell| &cell.value),
+            Run::Floats(times, floats) => {
+                self.add_sorted(into, times, at, floats, |float| Value::Float(*float))
+            }
+            Run::Ints(times, ints) => self.add_sorted(into, times, at, ints, |int| Value::Int(*int)),
+            Run::Mixed(times, values) => self.add_sorted(into, times, at, values, |value| value),
+        }
+    }
+
+    /// Generic, so that each kind of column gets a loop of its own.
+    fn add_sorted<'a, T, U, V: Borrow<Value<Text>>>(
         &self,
-        tallies: &mut Tallies,
-        metric: &MetricName,
-        mut cells: &[Cell],
-        is_digested: bool,
+        (tallies, metric, is_digested): (&mut Tallies, &MetricName, bool),
+        mut times: &[T],
+        time_of: impl Fn(&T) -> Timestamp + Copy,
+        mut values: &'a [U],
+        value_of: impl Fn(&'a U) -> V + Copy,
     ) {
-        while let Some(first) = cells.first() {
-            let (slice, within);
-            slice = self.slice_around(first.time);
-            (within, cells) = cells.split_at(cells.partition_point(|cell| cell.time <= slice.last));
-            let readings = within.iter().map(|cell| (cell.time, &cell.value));
+        while let Some(first) = times.first() {
+            let slice = self.slice_around(time_of(first));
+            let count = times.partition_point(|time| time_of(time) <= slice.last).max(1);
+            let readings = times[..count].iter().map(time_of).zip(values[..count].iter().map(value_of));
             if self.filter.is_empty() {
                 self.add(tallies, (slice.first, metric), readings, is_digested);
             } else {
                 self.add(
                     tallies,
                     (slice.first, metric),
-                    readings.filter(|(_, value)| self.filter.passes(value)),
+                    readings.filter(|(_, value)| self.filter.passes(value.borrow())),
                     is_digested,
                 );
             }
+            (times, values) = (&times[count..], &values[count..]);
         }
     }
 
@@ -81,15 +102,7 @@ impl TallyQuery {
     where
         F: Future<Output = Result<Page, E>>,
     {
-        let Self { device, metrics, times, order, .. } = self.clone();
-        let mut query = RangeQuery {
-            device,
-            metrics,
-            times,
-            order,
-            after: None,
-            limit: PAGE_READINGS.min(16 * self.limit),
-        };
+        let (mut query, times, order) = (self.range(), self.times, self.order);
         let (mut tallies, mut slice, mut previous) = (Tallies::none_yet(times), TimeRange::EMPTY, None);
         for pages in 0.. {
             let page = read(query.clone()).await?;
@@ -117,11 +130,11 @@ impl TallyQuery {
     }
 
     #[inline]
-    fn add<'a>(
+    fn add<V: Borrow<Value<Text>>>(
         &self,
         tallies: &mut Tallies,
         (slice, metric): (Timestamp, &MetricName),
-        readings: impl DoubleEndedIterator<Item = (Timestamp, &'a Value<Text>)> + Clone,
+        readings: impl DoubleEndedIterator<Item = (Timestamp, V)> + Clone,
         is_digested: bool,
     ) {
         if readings.clone().next().is_some() {

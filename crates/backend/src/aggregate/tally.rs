@@ -1,5 +1,6 @@
 //! An aggregate of some readings of one series, to which more can be added in any order.
 
+use std::borrow::Borrow;
 use std::str::FromStr;
 
 use longhaul_core::{Text, Timestamp, Value};
@@ -58,27 +59,27 @@ struct FloatSum {
 impl Tally {
     /// Takes readings that are in order of time.
     #[inline]
-    pub(super) fn add<'a>(
+    pub(super) fn add<V: Borrow<Value<Text>>>(
         &mut self,
         aggregate: Aggregate,
-        mut readings: impl DoubleEndedIterator<Item = (Timestamp, &'a Value<Text>)>,
+        mut readings: impl DoubleEndedIterator<Item = (Timestamp, V)>,
     ) {
         let picked = match aggregate {
             Aggregate::Count => return self.count += readings.count() as u64,
             Aggregate::Avg | Aggregate::Sum => return self.sum(readings.map(|(_, value)| value)),
-            Aggregate::First => readings.next().map(|(time, value)| (time, value.clone())),
-            Aggregate::Last => readings.next_back().map(|(time, value)| (time, value.clone())),
+            Aggregate::First => readings.next().map(|(time, value)| (time, value.borrow().clone())),
+            Aggregate::Last => readings.next_back().map(|(time, value)| (time, value.borrow().clone())),
             Aggregate::Min => extreme(readings, |a, b| a < b, |a, b| a < b, Ord::min),
             Aggregate::Max => extreme(readings, |a, b| a > b, |a, b| a > b, Ord::max),
         };
         self.offer(aggregate, picked);
     }
 
-    pub(super) fn digest<'a>(&mut self, readings: impl Iterator<Item = (Timestamp, &'a Value<Text>)>) {
+    pub(super) fn digest<V: Borrow<Value<Text>>>(&mut self, readings: impl Iterator<Item = (Timestamp, V)>) {
         for (time, value) in readings {
             let hash =
                 |kind: u64, bytes: &[u8]| xxh3_64_with_seed(bytes, time.micros().cast_unsigned() << 2 | kind);
-            self.digest = self.digest.wrapping_add(match value {
+            self.digest = self.digest.wrapping_add(match value.borrow() {
                 Value::Float(float) => hash(0, &float.to_le_bytes()),
                 Value::Int(int) => hash(1, &int.to_le_bytes()),
                 Value::Bool(flag) => hash(2, &[u8::from(*flag)]),
@@ -130,11 +131,11 @@ impl Tally {
     }
 
     #[inline]
-    fn sum<'a>(&mut self, values: impl Iterator<Item = &'a Value<Text>>) {
+    fn sum<V: Borrow<Value<Text>>>(&mut self, values: impl Iterator<Item = V>) {
         let (mut floats, mut has_floats, mut integers, mut count) =
             (self.floats.unwrap_or_default(), self.floats.is_some(), 0, 0);
         for value in values {
-            match *value {
+            match *value.borrow() {
                 Value::Float(float) => {
                     floats.add(float);
                     has_floats = true;
@@ -165,15 +166,15 @@ impl Tally {
 
 /// Integers and floats are searched apart, since a comparison across the two costs more.
 #[inline]
-fn extreme<'a>(
-    readings: impl Iterator<Item = (Timestamp, &'a Value<Text>)>,
+fn extreme<V: Borrow<Value<Text>>>(
+    readings: impl Iterator<Item = (Timestamp, V)>,
     float_wins: impl Fn(f64, f64) -> bool,
     int_wins: impl Fn(i64, i64) -> bool,
     choose: impl Fn(Value<Text>, Value<Text>) -> Value<Text>,
 ) -> Option<(Timestamp, Value<Text>)> {
     let (mut best_float, mut best_int) = (None, None);
     for (_, value) in readings {
-        let int = match *value {
+        let int = match *value.borrow() {
             Value::Float(float) => {
                 // Adding zero makes the two zeros one, so that it does not matter which comes first.
                 best_float = best_float.filter(|&best| !float_wins(float, best)).or(Some(float + 0.0));

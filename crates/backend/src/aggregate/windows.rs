@@ -1,17 +1,24 @@
 //! The windows of time that readings are aggregated in.
 
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
 use jiff::ToSpan;
 use jiff::civil::Date;
-use longhaul_core::{Bucket, BucketWidth, TimeRange, Timestamp};
+use longhaul_core::{BucketWidth, DurationError, TimeRange, Timestamp};
 use longhaul_formats::Zone;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Windows {
     /// Counted from the Unix epoch.
-    Every(BucketWidth),
+    Every(Step),
     Calendar(Period, Zone),
 }
+
+/// In microseconds, and never 0.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Step(i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Period {
@@ -26,11 +33,29 @@ impl Windows {
     /// The window that holds `time`.
     pub fn around(&self, time: Timestamp) -> TimeRange {
         match self {
-            Self::Every(width) => Bucket::of(time, *width).times(*width),
+            Self::Every(Step(micros)) => {
+                let first = time.plus_micros(-time.micros().rem_euclid(*micros));
+                TimeRange { first, last: first.plus_micros(micros - 1) }.intersection(TimeRange::ALL)
+            }
             Self::Calendar(period, zone) => {
                 period.around(time, zone).expect("the calendar reaches past all readings")
             }
         }
+    }
+}
+
+impl FromStr for Step {
+    type Err = DurationError;
+
+    fn from_str(text: &str) -> Result<Self, DurationError> {
+        let brief = |(unit, micros): (&str, i64)| {
+            Some(i64::from(text.trim().strip_suffix(unit)?.parse::<NonZeroU32>().ok()?.get()) * micros)
+        };
+        [("ms", 1000), ("us", 1)]
+            .into_iter()
+            .find_map(brief)
+            .map_or_else(|| text.parse().map(BucketWidth::micros), Ok)
+            .map(Self)
     }
 }
 
@@ -47,7 +72,9 @@ impl Period {
             zone.to_timestamp(day.into()).map(|start| Timestamp::from_micros(start.as_microsecond()))
         };
         loop {
-            let next_day = first_day.checked_add(length)?;
+            let Ok(next_day) = first_day.checked_add(length) else {
+                return Ok(TimeRange { first: start(first_day)?, ..TimeRange::ALL });
+            };
             let window = TimeRange { first: start(first_day)?, last: start(next_day)?.plus_micros(-1) };
             // Where clocks go back across midnight, a day has begun while they show the one before.
             if time <= window.last {

@@ -10,8 +10,8 @@ use longhaul_codec::{Block, ReadingsBuilder};
 use longhaul_core::*;
 use longhaul_daemon::now;
 
-use super::parse;
-use crate::{Backend, Change, Keyspace};
+use super::{aggregated, parse};
+use crate::{Aggregate, Backend, Change, Keyspace, TallyQuery, Windows};
 
 const DEVICES: [&str; 5] = ["a", "b", "b/1", "b/ü 'x'", "c"];
 const METRICS: [&str; 4] = ["x", "x.y", "Z", "°"];
@@ -52,7 +52,7 @@ pub async fn compare(backends: [&dyn Backend; 2], dc: &str, seeds: std::ops::Ran
         for step in 0..STEPS {
             mix.step = step;
             mix.act().await;
-            compared += mix.read().await;
+            compared += mix.read().await + mix.aggregate().await;
         }
     }
     compared
@@ -222,8 +222,9 @@ impl Mix<'_> {
                 })
                 .await;
             compared += page.readings.len();
-            let Some(last) = page.readings.last().filter(|_| page.more) else { break };
-            range.after = Some((last.time, last.metric.clone()));
+            if !range.turn(&page) {
+                break;
+            }
         }
         loop {
             let page = self
@@ -232,9 +233,33 @@ impl Mix<'_> {
                 })
                 .await;
             compared += page.readings.len();
-            let Some(last) = page.readings.last().filter(|_| page.more) else { return compared };
-            latest.after = Some((last.device.clone(), last.metric.clone()));
+            if !latest.turn(&page) {
+                return compared;
+            }
         }
+    }
+
+    async fn aggregate(&mut self) -> usize {
+        use Aggregate::*;
+        let aggregate = self.pick([Min, Max, Avg, Sum, Count, First, Last]);
+        // Terms that cancel out would make the last bit of a sum depend on their order.
+        let is_filtered = matches!(aggregate, Avg | Sum) || self.rng.bool();
+        let query = TallyQuery {
+            device: self.device(),
+            metrics: Metrics(METRICS.into_iter().filter(|_| self.rng.u8(..4) == 0).map(parse).collect()),
+            times: self.times(),
+            order: self.pick([Order::OldestFirst, Order::NewestFirst]),
+            filter: Filter(
+                [(Comparison::Above, Value::Float(0.01))].into_iter().filter(|_| is_filtered).collect(),
+            ),
+            windows: Windows::Every(parse(self.pick(["1s", "7m", "3d"]))),
+            aggregate,
+            limit: self.pick([1, 3, 1000]),
+        };
+        let keyspace = self.keyspace;
+        self.agreed(&query, async |backend| aggregated(backend, keyspace, LEVEL, query.clone()).await)
+            .await
+            .map_or(0, |readings| readings.len())
     }
 
     /// The answer of both. If the first changes its own meanwhile, something expired, and both are asked again.

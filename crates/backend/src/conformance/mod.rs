@@ -1,5 +1,6 @@
 //! The behaviour that every backend shares. [`run`] panics at the first difference.
 
+mod aggregates;
 mod differential;
 
 use longhaul_codec::uplink::{Outcome, Verdict};
@@ -8,6 +9,7 @@ use longhaul_core::Value::{Bool, Float, Int};
 use longhaul_core::*;
 
 use crate::{Backend, Change, Error, GatewayChange, GatewayReport, Grant, Keyspace, Role};
+pub use aggregates::aggregated;
 pub use differential::compare;
 
 const DAY: i64 = 86_400;
@@ -41,6 +43,8 @@ pub async fn run(backend: &dyn Backend, dc: &str, replicas: &[(&str, u32)], now:
     Case { keyspace: create("narrow", "forever", "1s", replicas).await, ..case("buckets") }
         .live_readings_are_found_among_many_expired_buckets()
         .await;
+    Case { keyspace: month.clone(), ..case("tallies") }.aggregates_take_live_readings_alone().await;
+    case("listed").every_device_with_readings_is_listed().await;
     case("fleet").a_fleet_is_paged_in_order_of_name().await;
     Case { keyspace: month, ..case("levels") }.a_level_is_never_pretended().await;
     case("catalog").the_catalog_keeps_its_rules(dc).await;

@@ -31,13 +31,19 @@ pub(super) fn write(ranges: Vec<Pages>, dir: &Path, progress: &ProgressBar) -> R
         fs::create_dir_all(dir).and_then(|()| fs::read_dir(dir)).with_context(cannot)?.next().is_none();
     ensure!(
         is_empty,
-        "{} is not empty, and two exports in it would count readings twice: name another directory",
+        "{} is not empty, and two exports in it would count readings twice: empty it, or name another directory",
         dir.display()
     );
     // Spark passes over what begins with an underscore.
     let work = tempfile::Builder::new().prefix("_partial").tempdir_in(dir).with_context(cannot)?;
     let spills = Mutex::new(BTreeMap::new());
-    in_parallel(ranges, |pages| pages.into_iter().try_for_each(|page| spill(page?, work.path(), &spills)))?;
+    in_parallel(ranges, |pages| {
+        // One range's failure ends the others.
+        let mut wanted = pages.into_iter().take_while(|_| !progress.is_finished());
+        wanted
+            .try_for_each(|page| spill(page?, work.path(), &spills))
+            .inspect_err(|_| progress.finish_and_clear())
+    })?;
 
     progress.set_position(0);
     let spills = spills.into_inner().expect("no thread has panicked");
@@ -82,7 +88,7 @@ fn spill(page: Readings, dir: &Path, spills: &Mutex<BTreeMap<Bucket, PathBuf>>) 
         }
     }
     for (day, readings) in by_day {
-        let block = Block::encode(readings);
+        let block = Block::encode_quickly(readings);
         let mut spills = spills.lock().expect("no thread has panicked");
         let path = spills.entry(day).or_insert_with(|| {
             dir.join(format!("day={}.spill", &Rfc3339(day.start(one_day)).to_string()[..10]))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use longhaul_codec::{DeviceReadings, Readings, Series};
+use longhaul_codec::{DeviceReadings, Readings};
 use longhaul_core::{Text, Value};
 use parquet::basic::{Compression, Encoding};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
@@ -29,6 +29,7 @@ const GROUP_BYTES: usize = 8 << 20;
 const GROUPS_IN_A_FILE: usize = 32;
 /// Columns are handed over in runs of this many, which stay in the cache.
 const RUN_ROWS: usize = 4096;
+const NAME_COPIES: usize = 256;
 
 pub(super) struct Files {
     dir: PathBuf,
@@ -65,16 +66,10 @@ impl Files {
         let series =
             || devices.iter().flat_map(|held| held.series.iter().map(move |series| (&held.device, series)));
         let cells = || series().flat_map(|(_, series)| &series.cells);
-        let repeated = |name: &str, series: &Series| {
-            std::iter::repeat_n(Some(ByteArray::from(name)), series.cells.len())
-        };
         let text = |text: &Text| ByteArray::from(text.as_ref());
         column::<Int64Type>(&mut group, cells().map(|cell| Some(cell.time.micros())))?;
-        column::<ByteArrayType>(&mut group, series().flat_map(|(device, series)| repeated(device, series)))?;
-        column::<ByteArrayType>(
-            &mut group,
-            series().flat_map(|(_, series)| repeated(&series.metric, series)),
-        )?;
+        names(&mut group, series().map(|(device, series)| (&**device, series.cells.len())))?;
+        names(&mut group, series().map(|(_, series)| (&*series.metric, series.cells.len())))?;
         let number = |value: &Value<Text>| match *value {
             Value::Float(float) => Some(float),
             Value::Int(int) => Some(int as f64),
@@ -107,6 +102,9 @@ impl Files {
         let properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(Default::default()))
             .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_column_dictionary_enabled("value".into(), false)
+            .set_column_dictionary_enabled("int_value".into(), false)
+            .set_column_encoding("int_value".into(), Encoding::DELTA_BINARY_PACKED)
             .set_column_dictionary_enabled("time".into(), false)
             .set_column_encoding("time".into(), Encoding::DELTA_BINARY_PACKED);
         let file = File::create_new(self.dir.join(format!("part-{:04}.parquet", self.count)))?;
@@ -141,6 +139,25 @@ fn column<T: DataType>(
         values.clear();
         levels.clear();
     }
+}
+
+/// Each name with the number of its rows. A copy of one is costly, so a run of copies is used again and again.
+fn names<'a>(
+    group: &mut SerializedRowGroupWriter<'_, File>,
+    runs: impl Iterator<Item = (&'a str, usize)>,
+) -> Result<()> {
+    let mut column = group.next_column()?.context("the schema has no more columns")?;
+    for (name, rows) in runs {
+        let copies = vec![ByteArray::from(name); rows.min(NAME_COPIES)];
+        for done in (0..rows).step_by(NAME_COPIES) {
+            column.typed::<ByteArrayType>().write_batch(
+                &copies[..NAME_COPIES.min(rows - done)],
+                None,
+                None,
+            )?;
+        }
+    }
+    Ok(column.close()?)
 }
 
 fn close(file: SerializedFileWriter<File>) -> Result<()> {

@@ -69,7 +69,11 @@ impl Columns {
         };
         joined.clear();
         if !date.is_empty() && !row.trimmed(clock).is_empty() {
-            joined.extend([date, " ", row.trimmed(clock)]);
+            // Spreadsheets and pandas print a date with its midnight.
+            let bare = ["T00:00:00", " 00:00:00", " 00:00", " 0:00"]
+                .into_iter()
+                .find_map(|midnight| date.strip_suffix(midnight));
+            joined.extend([bare.unwrap_or(date), " ", row.trimmed(clock)]);
         }
         joined
     }
@@ -83,7 +87,17 @@ impl Columns {
         };
         let text_line =
             |column: &Column| column.first_text_line.filter(|_| column.is_metric && !column.is_text);
+        let has_commas = self.options.decimal_mark.is_none()
+            && self.all.iter().any(|column| column.decimal_mark == Some(DecimalMark::Comma));
         [
+            self.time.1.map(|clock| {
+                format!(
+                    "Times come from {} and {}.",
+                    excerpt(&self.all[self.time.0].name),
+                    excerpt(&self.all[clock].name)
+                )
+            }),
+            has_commas.then(|| "Numbers have a decimal comma, so 1.234 is more than a thousand.".into()),
             listed("Stored as text", &|column| {
                 text_line(column).filter(|_| !column.has_numbers).map(|_| excerpt(&column.name))
             }),

@@ -1,6 +1,9 @@
 //! Numbers as spreadsheets write them: with a decimal comma, or with their thousands apart.
 
+use std::net::Ipv4Addr;
 use std::str::FromStr;
+
+use longhaul_core::Value;
 
 use crate::excerpt;
 use crate::scalar::{self, Scalar, Unstorable};
@@ -50,7 +53,8 @@ pub(super) fn read(cell: &str, mark: Option<DecimalMark>, is_numeric: bool) -> O
     }
     Some(match (both_ways(cell), mark) {
         ([Some(point), Some(comma)], None) if point != comma => return None,
-        ([_, Some(number)], Some(DecimalMark::Comma)) | ([Some(number), _] | [_, Some(number)], _) => number,
+        ([_, Some(number)], Some(DecimalMark::Comma)) | ([Some(number), _], _) => number,
+        ([_, Some(number)], _) if cell.contains(',') => number,
         _ if is_numeric && stands_for_none(cell) => Err(Unstorable::Absent),
         _ => scalar::from_bare(cell),
     })
@@ -66,9 +70,10 @@ pub(super) fn doubt(cell: &str) -> String {
 impl Survey {
     pub(super) fn note(&mut self, cell: &str, line: u64) {
         match both_ways(cell) {
+            [None, None] if matches!(scalar::from_bare(cell), Ok(Value::Bool(_))) => {}
             [None, None] => return self.texts += usize::from(!stands_for_none(cell)),
             [Some(_), None] => self.only[0] += 1,
-            [None, Some(_)] => self.only[1] += 1,
+            [None, Some(_)] => self.only[1] += usize::from(cell.contains(',')),
             _ if cell.contains(',') => drop(self.doubtful.get_or_insert_with(|| (line, cell.into()))),
             _ => {}
         }
@@ -93,7 +98,9 @@ fn stands_for_none(cell: &str) -> bool {
 /// With a decimal point, and with a decimal comma.
 fn both_ways(cell: &str) -> [Option<Scalar<'static>>; 2] {
     let unsigned = cell.strip_prefix(['-', '+', '−']).unwrap_or(cell);
-    if !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.' || c == ',') {
+    if !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.' || c == ',')
+        || cell.parse::<Ipv4Addr>().is_ok()
+    {
         return [None, None];
     }
     let sign = if cell.starts_with(['-', '−']) { "-" } else { "" };
@@ -138,7 +145,8 @@ mod tests {
             ("1,5E-3", [Some(Float(0.0015)); 3]),
             (" 20.0 ", [Some(Float(20.0)); 3]),
             ("1.2.3", [Some(Text("1.2.3")); 3]),
-            ("10.0.0.12", [Some(Text("10.0.0.12")); 3]),
+            ("192.168.178.101", [Some(Text("192.168.178.101")); 3]),
+            ("1.234.567", [Some(Text("1.234.567")), Some(Int(1_234_567)), Some(Text("1.234.567"))]),
             ("-", [Some(Text("-")); 3]),
         ];
         for (cell, expected) in cases {

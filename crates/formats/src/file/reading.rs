@@ -59,11 +59,7 @@ impl Batch {
         self.count += self.values.len();
         for (metric, value) in self.values.drain(..) {
             self.text_bytes += value.text_len();
-            self.builder.push(
-                device,
-                metric,
-                Cell { time, value, stamp: Default::default(), terms: Default::default() },
-            );
+            self.builder.push(device, metric, Cell::bare(time, value));
         }
         Ok(())
     }

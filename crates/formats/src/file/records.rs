@@ -71,6 +71,9 @@ impl Records {
                 ReadRecordResult::InputEmpty => {}
                 ReadRecordResult::OutputFull => self.unquoted.resize(2 * self.unquoted.len(), 0),
                 ReadRecordResult::OutputEndsFull => break Err(too_wide()),
+                _ if taken > line_len + 1 && !self.closes_well(&input.pending()[..taken]) => {
+                    break Err("a quote is not closed".into());
+                }
                 ReadRecordResult::Record | ReadRecordResult::End => {
                     break self.fill(row, &self.unquoted[..written], self.ends[..cells].iter().copied(), 0);
                 }
@@ -89,6 +92,14 @@ impl Records {
         }
         input.consume_in_line(line_len);
         Ok(read.map_err(|problem| if problem == NOT_UTF8 { problem } else { "a quote is not closed".into() }))
+    }
+
+    /// Whether each quote that closes a cell is at its end. If not, it is rather another line's stray one.
+    fn closes_well(&self, record: &[u8]) -> bool {
+        let mut closing = memchr::memchr_iter(b'"', record).skip(1).step_by(2);
+        closing.all(|place| {
+            record.get(place + 1).is_none_or(|next| [b'"', b'\r', b'\n', self.delimiter].contains(next))
+        })
     }
 
     /// `gap` bytes lie between a cell's end and the next one's start.

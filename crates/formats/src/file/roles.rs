@@ -128,8 +128,16 @@ impl<'a> Choice<'a> {
                 .filter(|&column| rank(column).is_some())
                 .min_by_key(|&column| rank(column)),
         );
+        let clock_beside = |date: usize| {
+            let is_date = matches!(&*plain(&self.names[date]), "date" | "day");
+            self.free.iter().copied().find(|&column| {
+                is_date && plain(&self.names[column]) == "time" && shape(column) <= Some(Shape::Clock)
+            })
+        };
         match (named, of(Shape::Date).next(), of(Shape::Clock).next()) {
+            (Some((date, ..)), ..) if let Some(clock) = clock_beside(*date) => Ok((*date, Some(clock))),
             (Some((column, ..)), ..) => Ok((*column, None)),
+            (_, Some(date), _) if let Some(clock) = clock_beside(date) => Ok((date, Some(clock))),
             (_, Some(date), Some(clock)) => Ok((date, Some(clock))),
             _ if let Some(column) = unread.filter(|&column| shape(column).is_none()) => match self
                 .texts(column)

@@ -60,6 +60,8 @@ enum Written {
 #[derive(Clone, Copy)]
 struct Travel {
     last: Timestamp,
+    /// The last step that went anywhere.
+    step_micros: u64,
     has_risen: bool,
     has_fallen: bool,
 }
@@ -187,12 +189,14 @@ impl Times {
         };
         let time = time.map_err(|cause| problem(&cause))?;
         if let Some((travels, sequence)) = sequence {
-            let Travel { last, has_risen, has_fallen } =
-                travel.unwrap_or(Travel { last: time, has_risen: false, has_fallen: false });
+            let Travel { last, step_micros, has_risen, has_fallen } =
+                travel.unwrap_or(Travel { last: time, step_micros: 0, has_risen: false, has_fallen: false });
+            let step_micros = if time == last { step_micros } else { time.micros().abs_diff(last.micros()) };
             travels.insert(
                 sequence,
                 Travel {
                     last: time,
+                    step_micros,
                     has_risen: has_risen || time > last,
                     has_fallen: has_fallen || time < last,
                 },
@@ -259,12 +263,19 @@ impl Times {
 impl Travel {
     /// In a rising sequence, the second pass through an hour begins where its times fall back.
     fn choose(self, earlier: Timestamp, later: Timestamp) -> Option<Timestamp> {
-        match (self.has_risen, self.has_fallen) {
-            (_, false) if self.last < earlier => Some(earlier),
-            (false, _) if self.last > later => Some(later),
-            (true, false) => Some(later).filter(|_| self.last <= later),
-            (false, true) => Some(earlier).filter(|_| self.last >= earlier),
-            _ => None,
+        let (first_pass, second_pass) = match (self.has_risen, self.has_fallen) {
+            (_, false) if self.last < earlier => return Some(earlier),
+            (false, _) if self.last > later => return Some(later),
+            (true, false) if self.last <= later => (earlier, later),
+            (false, true) if self.last >= earlier => (later, earlier),
+            _ => return None,
+        };
+        // A time may also just repeat, or be a little out of order.
+        let [back, onward] = [first_pass, second_pass].map(|time| time.micros().abs_diff(self.last.micros()));
+        if onward <= back.max(self.step_micros) {
+            Some(second_pass)
+        } else {
+            (back == 0).then_some(first_pass)
         }
     }
 }

@@ -192,7 +192,7 @@ impl RoutesConfig {
         }
         let zone = written
             .zone
-            .map(|zone| zone.parse().map_err(|error| refuse("zone", &format!("{zone:?}: {error}"))));
+            .map(|zone| zone.parse().map_err(|error| refuse("zone", &format!("{zone:?} is {error}"))));
         let mut when = BTreeMap::new();
         written
             .when

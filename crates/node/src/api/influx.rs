@@ -14,7 +14,7 @@ use longhaul_formats::{LineReadings, read_lines};
 use longhaul_http::{Params, Problem};
 use longhaul_tls::SecretHash;
 
-use super::body::receive;
+use super::body::{receive, refuse};
 use super::{Caller, problem};
 use crate::caller::Target;
 use crate::store::require_no_refusals;
@@ -24,6 +24,11 @@ use crate::{Shared, compute};
 const MAX_BODY_BYTES: usize = 32 << 20;
 /// Clients send these, and they have no meaning here.
 const IGNORED: [&str; 4] = ["org", "orgID", "rp", "u"];
+
+/// Some clients fail without this header.
+pub(super) async fn ping() -> impl IntoResponse {
+    (StatusCode::NO_CONTENT, [("x-influxdb-version", concat!("longhaul-", env!("CARGO_PKG_VERSION")))])
+}
 
 pub(super) async fn write(
     State(node): State<Arc<Shared>>,
@@ -50,20 +55,22 @@ pub(super) async fn write(
     response
 }
 
-async fn store(
-    node: &Arc<Shared>,
-    mut params: Params,
-    headers: &HeaderMap,
-    body: Body,
-) -> Result<(), Problem> {
-    let caller = Caller::bearing(token(headers, params.optional("p")?)?, node)?;
+async fn store(node: &Arc<Shared>, params: Params, headers: &HeaderMap, body: Body) -> Result<(), Problem> {
+    let asked = |mut params: Params| {
+        let target = target(&Caller::bearing(token(headers, params.optional("p")?)?, node)?, &mut params)?;
+        let asked = (
+            target,
+            params.optional("precision")?.unwrap_or_default(),
+            Terms::asking(params.optional("ttl")?),
+        );
+        IGNORED.into_iter().try_for_each(|name| params.optional::<String>(name).map(drop))?;
+        params.finish().map(|()| asked)
+    };
+    let (target, precision, terms) = match asked(params) {
+        Ok(asked) => asked,
+        Err(problem) => return refuse(body, problem).await,
+    };
     let (body, _reserved) = receive(node, headers, body, MAX_BODY_BYTES).await?;
-    let target = target(&caller, &mut params)?;
-    let (precision, terms) =
-        (params.optional("precision")?.unwrap_or_default(), Terms::asking(params.optional("ttl")?));
-    IGNORED.into_iter().try_for_each(|name| params.optional::<String>(name).map(drop))?;
-    params.finish()?;
-
     let (node, stamp) = (node.clone(), node.backend.next_stamp().map_err(problem)?);
     let read =
         compute(body.len(), move || read_lines(&body, precision, (stamp, terms), || node.arrival())).await;

@@ -13,7 +13,6 @@ mod write;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::StatusCode;
 use axum::routing::{delete, get, patch, post};
 use longhaul_http::json_response;
 
@@ -29,7 +28,7 @@ pub(crate) fn routes(node: Arc<Shared>) -> Router {
         .route("/v1/stream", get(stream::stream))
         .route("/write", post(influx::write))
         .route("/api/v2/write", post(influx::write))
-        .route("/ping", get(async || StatusCode::NO_CONTENT))
+        .route("/ping", get(influx::ping))
         .route("/openapi.json", get(async || json_response(include_bytes!("openapi.json").into())))
         .route("/v1/status", get(admin::status))
         .route("/v1/compact", post(admin::compact))

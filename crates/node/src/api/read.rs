@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::http::{HeaderValue, Uri, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use longhaul_codec::{BLOCK_MEDIA_TYPE, Block};
+use longhaul_codec::{BLOCK_MEDIA_TYPE, Block, DeviceReadings, Readings, ReadingsBuilder};
 use longhaul_core::{Cell, Held, Reading};
 use longhaul_formats::csv;
 use longhaul_http::{NEXT_HEADER, Params, Problem, json_response, readings_json};
@@ -54,25 +54,28 @@ async fn answer(
         "block" => Ok(Format::Block),
         _ => Err("use json or csv"),
     })?;
-    let (format, is_paged, mut query) = (format.unwrap_or(Format::Json), params.has("limit"), query(params)?);
+    let (format, is_paged, query) = (format.unwrap_or(Format::Json), params.has("limit"), query(params)?);
     if format == Format::Csv && !is_paged {
         return Box::pin(whole_csv(query)).await;
     }
-    let answer = query.page().await?;
-    Ok(compute(answer.readings.len() * READING_BYTES, move || respond(format, answer)).await)
+    let answer = if format == Format::Block { query.in_bulk() } else { query }.page().await?;
+    let count = answer.readings.len() + answer.bulk.iter().map(DeviceReadings::count).sum::<usize>();
+    Ok(compute(count * READING_BYTES, move || respond(format, answer)).await)
 }
 
-fn respond(format: Format, Answer { readings, next }: Answer) -> Response {
+fn respond(format: Format, Answer { readings, bulk, next }: Answer) -> Response {
     let (media_type, body) = match format {
         Format::Json => return json_response(readings_json(&readings, next.as_deref())),
         Format::Csv => (CSV_MEDIA_TYPE, csv_rows(csv::HEADER, &readings).into()),
         Format::Block => {
-            let held = readings.into_iter().map(|Reading { device, metric, time, value }| Held {
+            let rows = readings.into_iter().map(|Reading { device, metric, time, value }| Held {
                 device,
                 metric,
-                cell: Cell { time, value, stamp: Default::default(), terms: Default::default() },
+                cell: Cell::bare(time, value),
             });
-            (BLOCK_MEDIA_TYPE, Block::encode(held.collect()).bytes().clone())
+            let mut all = ReadingsBuilder::default();
+            [Readings { devices: bulk }, rows.collect()].into_iter().for_each(|part| all.extend(part));
+            (BLOCK_MEDIA_TYPE, Block::encode_quickly(all.finish()).bytes().clone())
         }
     };
     let mut response = ([(header::CONTENT_TYPE, media_type)], body).into_response();

@@ -69,7 +69,7 @@ pub(super) fn range_params(request: RangeRequest) -> Result<Params, Problem> {
 
 /// An answer as pages that any client takes. `after` gives the cursor that follows a reading.
 pub(super) fn pages(
-    Answer { readings, next }: Answer,
+    Answer { readings, next, .. }: Answer,
     after: fn(&Reading) -> String,
 ) -> impl Iterator<Item = proto::Page> {
     let (mut readings, mut last_next) = (readings.into_iter(), Some(next.unwrap_or_default()));

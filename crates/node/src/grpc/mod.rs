@@ -10,6 +10,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use longhaul_backend::Role;
 use longhaul_http::{Problem, bearer};
 use longhaul_proto::readings_server::{Readings, ReadingsServer};
 use longhaul_proto::{self as proto, LatestRequest, RangeRequest, RecordRequest, WatchRequest};
@@ -69,6 +70,9 @@ impl Readings for Service {
         request: Request<Streaming<RecordRequest>>,
     ) -> Result<Response<Self::RecordStream>, Status> {
         let (caller, requests) = self.caller(request)?;
+        if caller.grant.role == Role::Read {
+            caller.require(Role::Write, None).map_err(status)?;
+        }
         Ok(Response::new(record::acknowledgements(caller, requests).boxed()))
     }
 

@@ -1,11 +1,11 @@
 //! The stream that records readings. Requests that have queued up share a write, and so a sync.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, stream};
 use longhaul_backend::Role;
 use longhaul_codec::ReadingsBuilder;
-use longhaul_codec::uplink::Refusal;
 use longhaul_core::{Cell, Stamp, Terms};
 use longhaul_formats::{check_value, time_from_micros};
 use longhaul_http::{Params, Problem};
@@ -16,12 +16,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 
-use super::{MAX_REQUEST_BYTES, convert, status};
+use super::{convert, status};
 use crate::caller::{Caller, Target, problem};
 use crate::compute;
 use crate::store::require_no_refusals;
 
 const QUEUE_REQUESTS: usize = 8192;
+/// Of requests as decoded, from their arrival until they are answered.
+const QUEUE_BYTES: usize = 16 << 20;
 
 /// With its share of the queue's bytes.
 type Queued = Result<(RecordRequest, OwnedSemaphorePermit), Status>;
@@ -46,9 +48,12 @@ pub(super) fn acknowledgements(
 
 /// Reads on while a write is under way.
 async fn keep_queueing(mut requests: Streaming<RecordRequest>, queue: mpsc::Sender<Queued>) {
-    let room = Arc::new(Semaphore::new(MAX_REQUEST_BYTES));
+    let room = Arc::new(Semaphore::new(QUEUE_BYTES));
     while let Some(received) = requests.next().await {
-        let bytes = received.as_ref().map_or(0, Message::encoded_len).min(MAX_REQUEST_BYTES);
+        let bytes = received
+            .as_ref()
+            .map_or(0, |request| request.encoded_len() + size_of_val(&request.readings[..]))
+            .min(QUEUE_BYTES);
         let share = room.clone().acquire_many_owned(bytes as u32).await.expect("it is never closed");
         if queue.send(received.map(|request| (request, share))).await.is_err() {
             return;
@@ -61,15 +66,10 @@ async fn answer(caller: &Caller, queued: Vec<Queued>) -> Vec<Result<Acknowledgem
     if let Err(revoked) = caller.require_still_known() {
         return vec![Err(status(revoked))];
     }
-    let (mut runs, mut failure) = (Vec::<Vec<RecordRequest>>::new(), None);
+    let (mut runs, mut shares, mut failure) = (Vec::<Vec<RecordRequest>>::new(), Vec::new(), None);
     for queued in queued {
-        let (request, _share) = match queued {
-            Ok(queued) => queued,
-            Err(error) => {
-                failure = Some(error);
-                break;
-            }
-        };
+        let Ok((request, share)) = queued.map_err(|error| failure = Some(error)) else { break };
+        shares.push(share);
         match runs.last_mut().filter(|run| terms_of(&run[0]) == terms_of(&request)) {
             Some(run) => run.push(request),
             None => runs.push(vec![request]),
@@ -107,14 +107,15 @@ async fn store(caller: &Caller, run: Vec<RecordRequest>) -> Result<Vec<Result<()
     .await;
     // Once this returns, all that it does not refuse is on disk at the level.
     let refusals = target.store(readings).await.map_err(problem)?.refusals;
-    let concern = |request: &RecordRequest| {
-        Vec::from_iter(
-            refusals
-                .iter()
-                .filter(|refusal| request.readings.iter().any(|reading| covers(refusal, reading)))
-                .cloned(),
-        )
+    let mut by_device = BTreeMap::<_, Vec<_>>::new();
+    refusals.iter().for_each(|refusal| by_device.entry(refusal.device.as_deref()).or_default().push(refusal));
+    let refusal_of = |reading: &Reading| {
+        let mut own =
+            [Some(&*reading.device), None].into_iter().filter_map(|device| by_device.get(&device)).flatten();
+        let time = time_from_micros(convert::micros(reading.time?).ok()?).ok()?;
+        own.find(|refusal| refusal.times.contains(time)).map(|&refusal| refusal.clone())
     };
+    let concern = |request: &RecordRequest| Vec::from_iter(request.readings.iter().find_map(refusal_of));
     Ok(run
         .iter()
         .zip(checked)
@@ -144,12 +145,6 @@ fn gather(
     let cells: Vec<_> = checked.collect::<Result<_, _>>()?;
     cells.into_iter().flatten().for_each(|(device, metric, cell)| builder.push(device, metric, cell));
     Ok(())
-}
-
-fn covers(refusal: &Refusal, reading: &Reading) -> bool {
-    let time = reading.time.and_then(|time| time_from_micros(convert::micros(time).ok()?).ok());
-    refusal.device.as_ref().is_none_or(|device| **device == reading.device)
-        && time.is_some_and(|time| refusal.times.contains(time))
 }
 
 fn acknowledgement(id: u64, result: Result<(), Problem>) -> Acknowledgement {

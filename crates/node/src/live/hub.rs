@@ -10,7 +10,7 @@ use longhaul_codec::{Block, DecodeError};
 use longhaul_core::{Cell, KeyspaceName, TimeRange};
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Turn, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Interest;
@@ -20,8 +20,6 @@ const LOOK_FOR_NODES: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// A watch begins without a node that takes longer, and says so.
 const BEGIN_PATIENCE: Duration = Duration::from_secs(5);
-/// How long all watchers may have to wait for a slow one, which then gets nothing until it has caught up.
-const WATCHER_PATIENCE: Duration = Duration::from_millis(500);
 
 /// It ends with its last watcher.
 pub(super) struct Hub {
@@ -151,8 +149,8 @@ impl Audience {
             };
             held.series.iter_mut().for_each(|series| series.cells.retain(is_shown));
         }
-        let (interests, deadline) = (self.interests(), Instant::now() + WATCHER_PATIENCE);
-        join_all(Vec::from_iter(interests.iter().map(|interest| interest.offer(&readings, deadline)))).await;
+        let interests = self.interests();
+        join_all(Vec::from_iter(interests.iter().map(|interest| interest.offer(&readings)))).await;
         Ok(())
     }
 

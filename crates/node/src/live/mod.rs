@@ -24,6 +24,8 @@ const MOST_WATCHERS: usize = 1000;
 const QUEUE_EVENTS: usize = 16;
 /// With names and text, so that an event stays far below the 4 MiB that gRPC clients take.
 const EVENT_BYTES: usize = 256 << 10;
+/// How long all watchers may have to wait for a slow one, which then gets nothing until it has caught up.
+const WATCHER_PATIENCE: Duration = Duration::from_secs(1);
 const LOOK_AT_TOKEN: Duration = Duration::from_secs(1);
 
 pub(crate) struct Live {
@@ -53,6 +55,8 @@ struct Interest {
     queue: mpsc::Sender<Vec<Reading>>,
     /// While this is set nothing is queued, so a query after the gap's event finds all that was missed.
     gap: Mutex<Option<String>>,
+    /// When its queue was last found empty.
+    caught_up: Mutex<Instant>,
 }
 
 impl Default for Live {
@@ -62,7 +66,7 @@ impl Default for Live {
 }
 
 impl Watcher {
-    /// What any node stores after this returns is shown, or else a gap is.
+    /// What any node acknowledges after this returns is shown, or else a gap is.
     pub(crate) async fn begin(caller: Caller, mut params: Params) -> Result<Self, Problem> {
         let (node, name) = (&caller.node, caller.target(Role::Read, &mut params)?.keyspace.name);
         let (devices, metrics) =
@@ -82,7 +86,14 @@ impl Watcher {
             *held = Arc::downgrade(&hub);
             hub
         };
-        let interest = Arc::new(Interest { devices, metrics, filter, queue: sender, gap: Mutex::default() });
+        let interest = Arc::new(Interest {
+            devices,
+            metrics,
+            filter,
+            queue: sender,
+            gap: Mutex::default(),
+            caught_up: Instant::now().into(),
+        });
         hub.join(&interest).await;
         Ok(Self { caller, interest, queue, _hub: hub, _seat: seat })
     }
@@ -105,11 +116,13 @@ impl Watcher {
 }
 
 impl Interest {
-    /// Waits for a slow watcher until `deadline` at most.
-    async fn offer(&self, readings: &Readings, deadline: Instant) {
+    async fn offer(&self, readings: &Readings) {
         if self.gap.lock().is_some() {
             return;
+        } else if self.queue.capacity() == QUEUE_EVENTS {
+            *self.caught_up.lock() = Instant::now();
         }
+        let deadline = *self.caught_up.lock() + WATCHER_PATIENCE;
         for event in self.events(readings) {
             if timeout_at(deadline, self.queue.send(event)).await.is_err() {
                 return self.note_gap("the client reads more slowly than readings arrive");

@@ -34,7 +34,7 @@ impl Target {
         };
         let next =
             query.after.as_ref().filter(|_| has_more).map(|(device, metric)| latest_cursor(device, metric));
-        Ok(Answer { readings, next })
+        Ok(Answer { readings, bulk: Vec::new(), next })
     }
 
     pub(super) async fn next_latest(&self, query: &mut LatestQuery, limit: usize) -> Result<Page, Error> {

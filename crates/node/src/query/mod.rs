@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use futures_util::{Stream, stream};
 use longhaul_backend::Role;
-use longhaul_core::{Filter, LatestQuery, MetricName, PAGE_TEXT_BYTES, Reading, Timestamp};
+use longhaul_codec::DeviceReadings;
+use longhaul_core::{Filter, LatestQuery, MetricName, Order, PAGE_TEXT_BYTES, Reading, Timestamp};
 use longhaul_http::{Params, Problem};
 use tokio::time::Instant;
 
@@ -38,15 +39,19 @@ enum Question {
 
 pub(crate) struct Answer {
     pub(crate) readings: Vec<Reading>,
+    /// More readings, if the query is [`Query::in_bulk`].
+    pub(crate) bulk: Vec<DeviceReadings>,
     pub(crate) next: Option<String>,
 }
 
-/// The last reading that one device's part of a page has dealt with.
-type Mark = (Timestamp, MetricName);
+/// Where a device's readings go on: after this one or, with no metric, with the first of this time.
+type Mark = (Timestamp, Option<MetricName>);
 
 /// A page that is being filled.
 struct Found {
     readings: Vec<Reading>,
+    bulk: Vec<DeviceReadings>,
+    bulk_count: usize,
     wanted: usize,
     text_bytes: usize,
     deadline: Instant,
@@ -63,6 +68,14 @@ impl Query {
         let target = caller.target(Role::Read, &mut params)?;
         let question = Question::History(Box::new(params::history_query(&mut params)?));
         params.finish().map(|()| Self { caller, target, question })
+    }
+
+    /// Lets history come by series where that is quicker. Pages are then oldest first, and may pass their limit.
+    pub(crate) fn in_bulk(mut self) -> Self {
+        if let Question::History(query) = &mut self.question {
+            query.is_bulk = query.order == Order::OldestFirst;
+        }
+        self
     }
 
     /// Each call gives the page after the last.
@@ -97,6 +110,8 @@ impl Found {
     fn for_page(limit: usize) -> Self {
         Self {
             readings: Vec::new(),
+            bulk: Vec::new(),
+            bulk_count: 0,
             wanted: limit + 1,
             text_bytes: 0,
             deadline: Instant::now() + PAGE_PATIENCE,
@@ -105,7 +120,13 @@ impl Found {
 
     /// An empty one, with the room that this has left.
     fn remainder(&self) -> Self {
-        Self { readings: Vec::new(), wanted: self.wanted - self.readings.len(), ..*self }
+        Self {
+            readings: Vec::new(),
+            bulk: Vec::new(),
+            bulk_count: 0,
+            wanted: self.wanted - self.count(),
+            ..*self
+        }
     }
 
     fn push(&mut self, reading: Reading) {
@@ -118,8 +139,23 @@ impl Found {
         if self.readings.is_empty() { self.readings = readings } else { self.readings.append(&mut readings) }
     }
 
+    fn add_bulk(&mut self, held: DeviceReadings) {
+        self.bulk_count += held.count();
+        self.text_bytes += held
+            .series
+            .iter()
+            .flat_map(|series| &series.cells)
+            .map(|cell| cell.value.text_len())
+            .sum::<usize>();
+        self.bulk.push(held);
+    }
+
+    fn count(&self) -> usize {
+        self.readings.len() + self.bulk_count
+    }
+
     fn is_full(&self) -> bool {
-        self.readings.len() >= self.wanted || self.text_bytes >= PAGE_TEXT_BYTES
+        self.count() >= self.wanted || self.text_bytes >= PAGE_TEXT_BYTES
     }
 
     fn is_overdue(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The parameters of queries.
 
 use longhaul_backend::{Aggregate, Period, Windows};
-use longhaul_core::{BucketWidth, Comparison, Filter, Order, TimeRange, Value};
+use longhaul_core::{Comparison, Filter, Order, TimeRange, Value};
 use longhaul_formats::{Zone, parse_value};
 use longhaul_http::{Params, Problem};
 
@@ -58,6 +58,7 @@ pub(super) fn history_query(params: &mut Params) -> Result<HistoryQuery, Problem
         summary,
         start,
         limit: params.limit()?,
+        is_bulk: false,
     })
 }
 
@@ -71,8 +72,8 @@ fn summary(params: &mut Params) -> Result<Option<(Windows, Aggregate)>, Problem>
             ("year", _) | ("1y", Some(_)) => Period::Year,
             (_, Some(_)) => return Err("with a `zone`, use day, week, month or year"),
             (_, None) => {
-                let advice = "give from 1s to 50y, as in 90s, 15m or 1h, or use day, week, month or year";
-                return text.parse::<BucketWidth>().map(Windows::Every).map_err(|_| advice);
+                let advice = "give up to 50y, as in 100ms, 90s, 15m or 1h, or use day, week, month or year";
+                return text.parse().map(Windows::Every).map_err(|_| advice);
             }
         };
         Ok(Windows::Calendar(period, zone.clone().unwrap_or_default()))

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use longhaul_backend::{Aggregate, Error, Tally, TallyQuery, Windows};
 use longhaul_core::{Filter, Order, RangeQuery, Reading, TimeRange};
 
+use super::Found;
 use super::history::Share;
-use super::{Found, Mark};
 use crate::caller::Target;
 
 /// A window may have many slices, so a small page would otherwise take many questions.
-const LEAST_TALLIES: usize = 512;
+const LEAST_TALLIES: usize = 64;
 
 impl Target {
     pub(super) async fn windows(
@@ -20,22 +20,23 @@ impl Target {
         (windows, aggregate): &(Windows, Aggregate),
         mut found: Found,
     ) -> Result<Share, Error> {
-        let RangeQuery { device, metrics, times, order, after, .. } = range.clone();
-        let onward = after.map_or(TimeRange::ALL, |(start, _)| order.onward_from(windows.around(start)));
+        let RangeQuery { device, metrics, times, order, .. } = range.clone();
         let mut query = TallyQuery {
             device,
             metrics,
-            times: times.intersection(onward),
+            times,
             order,
             filter: filter.clone(),
             windows: windows.clone(),
             aggregate: *aggregate,
             limit: found.wanted.max(LEAST_TALLIES),
         };
-        let (mut open, mut window, mut mark) = (BTreeMap::<Mark, Tally>::new(), TimeRange::EMPTY, None);
+        let (mut open, mut window, mut mark) = (BTreeMap::<_, Tally>::new(), TimeRange::EMPTY, None);
         while !query.times.is_empty() {
-            if mark.is_some() && found.is_overdue() {
-                return Ok(Share { found, stopped_at: mark });
+            // All windows before this one are done. The page must have finished one, or the next would be the same.
+            let next = order.start_of(query.times);
+            if found.is_overdue() && !windows.around(next).contains(order.start_of(times)) {
+                return Ok(Share { found, stopped_at: Some((next, None)) });
             }
             let tallies = self.node.backend.tally(&self.keyspace, self.level, query.clone()).await?;
             query.times = tallies.rest;
@@ -57,7 +58,7 @@ impl Target {
                 } else if found.is_full() && mark.is_some() {
                     return Ok(Share { found, stopped_at: mark });
                 }
-                mark = Some((time, metric.clone()));
+                mark = Some((time, Some(metric.clone())));
                 if let Some(value) = tally.finish(*aggregate)? {
                     found.push(Reading { device: query.device.clone(), metric, time, value });
                 }

@@ -55,9 +55,12 @@ impl Question {
 impl Plan {
     pub(super) async fn ask(&self, ranges: &[Range], question: Question) -> Result<Merged, Failure> {
         let ((table, limit), order) = (question.table_and_limit(), question.order());
-        let mut answers = self
-            .gather(ranges, Read { keyspace: self.from.keyspace.clone(), now: self.now, question }, limit)
-            .await?;
+        let read = Read { keyspace: self.from.keyspace.clone(), now: self.now, question };
+        let mut answers = match self.answer_in_place(ranges, &read) {
+            Some(found) => vec![(self.node.id, found)],
+            // Boxed, or its state would be moved about with every read.
+            None => Box::pin(self.gather(ranges, read, limit)).await?,
+        };
         let mut deletions = BTreeMap::<DeviceId, Deletions>::new();
         for (device, spans) in answers.iter().flat_map(|(_, found)| &found.deletions) {
             let held = deletions.entry(device.clone()).or_default();

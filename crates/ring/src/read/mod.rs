@@ -1,5 +1,6 @@
 //! Coordinating reads, and a replica's part in them.
 
+mod columns;
 mod devices;
 mod gather;
 mod history;
@@ -19,10 +20,12 @@ use longhaul_core::{
 use longhaul_store::{Destination, Reader, Store, Wait};
 use serde::{Deserialize, Serialize};
 
+use crate::layout::Range;
 use crate::message::{Context, Failure};
 use crate::node::Node;
 use crate::tasks::storage_error;
 use crate::{Charter, NodeId, Placement};
+pub(crate) use columns::{AskColumns, Columns};
 pub(crate) use devices::AskDevices;
 pub(crate) use tally::AskTallies;
 
@@ -86,6 +89,19 @@ impl Plan {
         Token::of_device(&self.from.keyspace, device)
     }
 
+    /// The commonest read needs no call: it is small, in memory, and this node's word meets its level.
+    fn answer_in_place(&self, ranges: &[Range], read: &Read) -> Option<Found> {
+        let (node, placement) = (&self.node, self.placement());
+        let is_enough = |&range: &Range| {
+            placement.check(self.level, &node.settings.seat.dc, range, &|owner| owner == node.id).is_ok()
+        };
+        if !read.is_small() || !ranges.iter().all(is_enough) {
+            return None;
+        }
+        let found = read.answer(&node.replica.store, &self.from, &self.charter, node.id, Wait::Never).ok()?;
+        node.fence(self.charter.version).ok().map(|_| found)
+    }
+
     /// Whether the level takes more than one replica's word.
     fn compares_replicas(&self) -> bool {
         !matches!(self.level, Consistency::One | Consistency::LocalOne) && self.placement().width() > 1
@@ -95,14 +111,17 @@ impl Plan {
 impl Read {
     pub(crate) async fn serve(self, Context { node, charter, .. }: Context) -> Result<Found, Error> {
         let (id, from) = (node.id, charter.destination(&self.keyspace)?);
-        if matches!(&self.question, Question::Latest(LatestQuery { devices: Devices::Named(named), .. }) if named.len() <= INLINE_DEVICES)
-        {
+        if self.is_small() {
             match self.answer(&node.replica.store, &from, &charter, id, Wait::Never) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 found => return found.map_err(storage_error),
             }
         }
         node.read_store(move |store| self.answer(store, &from, &charter, id, Wait::ForDisk)).await
+    }
+
+    fn is_small(&self) -> bool {
+        matches!(&self.question, Question::Latest(LatestQuery { devices: Devices::Named(named), .. }) if named.len() <= INLINE_DEVICES)
     }
 
     /// Deletions are read after the cells, so that a cell which has lost its value to one comes with it.

@@ -5,7 +5,7 @@ use std::io;
 
 use futures_util::{StreamExt, stream};
 use longhaul_backend::{Error, Tallies, TallyQuery};
-use longhaul_core::{Cell, Deletion, Deletions, KeyspaceName, MetricName, TimeRange, Timestamp};
+use longhaul_core::{Deletion, Deletions, KeyspaceName, RangeQuery, TimeRange, Timestamp};
 use longhaul_store::{Reader, Wait};
 use serde::{Deserialize, Serialize};
 
@@ -125,21 +125,14 @@ impl AskTallies {
     }
 
     fn answer(&self, reader: Reader<'_>) -> io::Result<Tallies> {
-        let (query, deletions) = (&self.query, Deletions::from_iter(self.deletions.iter().copied()));
-        let (mut tallies, mut seen) = (Tallies::none_yet(query.times), 0);
+        let (query, mut tallies, mut seen) = (&self.query, Tallies::none_yet(self.query.times), 0);
         let mut visit = |times, may_stop: bool| {
             reader.visit_history(
-                (&query.device, &query.metrics),
-                (times, query.order),
-                self.now,
-                |metric: &MetricName, cells: &[Cell]| {
-                    let mut add = |run| query.add_cells(&mut tallies, metric, run, self.is_digested);
-                    if deletions.is_empty() {
-                        add(cells)
-                    } else {
-                        cells.split(|cell| deletions.cover(cell)).for_each(add)
-                    }
-                    seen += cells.len();
+                &RangeQuery { times, ..query.range() },
+                (self.now, &self.deletions),
+                |metric, run| {
+                    query.add_run(&mut tallies, metric, &run, self.is_digested);
+                    seen += run.count();
                     !may_stop || (seen < MOST_READINGS && !tallies.are_enough(query))
                 },
             )

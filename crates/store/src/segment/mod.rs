@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use fastbloom::BloomFilter;
-use longhaul_codec::{Block, Readings, ReadingsBuilder, wire};
+use longhaul_codec::{Block, DecodeError, Readings, ReadingsBuilder, wire};
 use longhaul_core::{Bucket, BucketWidth, DeviceId, KeyspaceName, Metrics, TimeRange, Timestamp, Token};
 use longhaul_log::sealed::Format;
 use longhaul_log::{Disk, File};
@@ -143,14 +143,7 @@ impl Segment {
     }
 
     pub(crate) fn read_chunk(&self, index: usize) -> io::Result<Readings> {
-        let chunk = &self.chunks[index];
-        let mut bytes = vec![0; chunk.len as usize];
-        self.file.read_at(&mut bytes, chunk.offset)?;
-        let decode = || {
-            if crc32fast::hash(&bytes) != chunk.crc {
-                return Err(io::Error::new(ErrorKind::InvalidData, "a chunk's checksum does not match"));
-            }
-            let mut blocks: Vec<Bytes> = wire::take(&mut &bytes[..])?;
+        self.with_blocks(index, |mut blocks| {
             if blocks.len() == 1 {
                 return Ok(Block::decode(blocks.remove(0))?.into_readings());
             }
@@ -159,8 +152,24 @@ impl Segment {
                 whole.extend(Block::decode(block)?.into_readings());
             }
             Ok(whole.finish())
+        })
+    }
+
+    pub(crate) fn with_blocks<T>(
+        &self,
+        index: usize,
+        decode: impl FnOnce(Vec<Bytes>) -> Result<T, DecodeError>,
+    ) -> io::Result<T> {
+        let chunk = &self.chunks[index];
+        let mut bytes = vec![0; chunk.len as usize];
+        self.file.read_at(&mut bytes, chunk.offset)?;
+        let checked = || {
+            if crc32fast::hash(&bytes) != chunk.crc {
+                return Err(io::Error::new(ErrorKind::InvalidData, "a chunk's checksum does not match"));
+            }
+            Ok(decode(wire::take(&mut &bytes[..])?)?)
         };
-        decode().map_err(|error| unreadable(&self.path, &error))
+        checked().map_err(|error| unreadable(&self.path, &error))
     }
 }
 

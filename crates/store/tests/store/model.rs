@@ -99,6 +99,28 @@ fn random_put(rng: &mut Rng, earlier: &[Vec<Put>], forever: bool, now: i64) -> P
     Put { stamp, ttl, value, ..put(rng.choice(DEVICES).unwrap(), rng.choice(METRICS).unwrap(), time, 0) }
 }
 
+/// What visits show, which stop and go on at random.
+fn visited(store: &Store, mut query: RangeQuery, now: i64, rng: &mut Rng) -> Vec<Reading> {
+    let mut readings = Vec::new();
+    while !query.times.is_empty() {
+        let mut show = |metric: &MetricName, run: longhaul_codec::Run<'_>| {
+            let mut cells = Vec::new();
+            run.add_to(&mut cells);
+            readings.extend(cells.into_iter().map(|cell| {
+                Reading::from(Held { device: query.device.clone(), metric: metric.clone(), cell })
+            }));
+            rng.u8(..4) > 0
+        };
+        let reader = Reader { store, from: &destination(), owns: None, wait: Wait::ForDisk };
+        query.times = reader.visit_history(&query, (at(now), &[]), &mut show).unwrap();
+    }
+    readings.sort_by(|a, b| (a.time, &a.metric).cmp(&(b.time, &b.metric)));
+    if query.order == Order::NewestFirst {
+        readings.reverse();
+    }
+    readings
+}
+
 fn run(seed: u64) {
     let (rng, mut disk) = (&mut Rng::with_seed(seed), FakeDisk::default());
     let (mut store, mut model, mut now) = (open(&disk, TINY), Model::default(), START);
@@ -144,6 +166,12 @@ fn run(seed: u64) {
         if rng.bool() {
             query.times = TimeRange { first: at(now - rng.i64(0..900)), last: at(now - rng.i64(-700..200)) };
         }
+        // This comes first, while chunks are not yet in the cache and so are read as columns.
+        assert_eq!(
+            visited(&store, query.clone(), now, rng),
+            model.range(&query, now),
+            "seed {seed}, step {step}"
+        );
         assert_eq!(range(&store, query.clone(), now), model.range(&query, now), "seed {seed}, step {step}");
 
         let marks =

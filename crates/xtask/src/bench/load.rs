@@ -57,29 +57,48 @@ pub(super) fn trucks_as(
     qos: u8,
     encode: Encode,
 ) -> Vec<Arc<Truck>> {
-    let start_ms = jiff::Timestamp::now().as_millisecond() - 1000 * (messages_each + seconds_ago) as i64;
     let truck = |number: usize| {
-        let rng = &mut Rng::with_seed(number as u64);
-        let (mut rpm, mut coolant, mut lat, mut lon) =
-            (1500, 880, rng.i64(47_000_000..54_000_000), rng.i64(6_000_000..14_000_000));
-        let (mut truck, first_ms) =
-            (Truck { packets: Vec::new(), bounds: vec![0], qos }, start_ms - rng.i64(0..1000));
-        for seq in 0..messages_each {
-            (rpm, coolant, lat, lon) = (
-                rpm + rng.i64(-40..=40),
-                coolant + rng.i64(-1..=1),
-                lat + rng.i64(-200..=200),
-                lon + rng.i64(-200..=200),
-            );
-            let (ms, coolant, lat, lon) =
-                (first_ms + 1000 * seq as i64, coolant as f64 / 10.0, lat as f64 / 1e6, lon as f64 / 1e6);
-            let (topic, payload) = encode(Sample { truck: number, seq, ms, rpm, coolant, lat, lon });
-            truck.packets.extend(publish_packet(Version::V311, qos, packet_id(seq), &topic, &payload, &[]));
+        let mut truck = Truck { packets: Vec::new(), bounds: vec![0], qos };
+        for sample in samples(number, messages_each + seconds_ago).take(messages_each) {
+            let (topic, payload) = encode(sample);
+            truck.packets.extend(publish_packet(
+                Version::V311,
+                qos,
+                packet_id(sample.seq),
+                &topic,
+                &payload,
+                &[],
+            ));
             truck.bounds.push(truck.packets.len());
         }
         Arc::new(truck)
     };
     (0..count).map(truck).collect()
+}
+
+/// One truck's last `seconds`.
+pub(super) fn samples(truck: usize, seconds: usize) -> impl Iterator<Item = Sample> {
+    let mut rng = Rng::with_seed(truck as u64);
+    let (mut rpm, mut coolant, mut lat, mut lon) =
+        (1500, 880, rng.i64(47_000_000..54_000_000), rng.i64(6_000_000..14_000_000));
+    let first_ms = jiff::Timestamp::now().as_millisecond() - 1000 * seconds as i64 - rng.i64(0..1000);
+    (0..seconds).map(move |seq| {
+        (rpm, coolant, lat, lon) = (
+            rpm + rng.i64(-40..=40),
+            coolant + rng.i64(-1..=1),
+            lat + rng.i64(-200..=200),
+            lon + rng.i64(-200..=200),
+        );
+        Sample {
+            truck,
+            seq,
+            ms: first_ms + 1000 * seq as i64,
+            rpm,
+            coolant: coolant as f64 / 10.0,
+            lat: lat as f64 / 1e6,
+            lon: lon as f64 / 1e6,
+        }
+    })
 }
 
 /// Publishes everything, and returns the time until the last PUBACK.

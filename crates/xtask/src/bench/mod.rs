@@ -2,11 +2,13 @@
 //! backlog drains. Both are checked to deliver every message.
 
 mod fan_out;
+mod files;
 mod firmware;
 mod formats;
 pub(crate) mod load;
 pub(crate) mod mosquitto;
 pub(crate) mod node;
+mod queries;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -58,6 +60,14 @@ pub(crate) struct Args {
     /// Measure each format instead
     #[arg(long)]
     formats: bool,
+    /// Measure a node's queries and line protocol beside VictoriaMetrics instead. Needs wrk
+    #[arg(long)]
+    queries: bool,
+    #[arg(long, env = "VICTORIA_METRICS", default_value = "victoria-metrics")]
+    victoria_metrics: PathBuf,
+    /// Measure import and export instead
+    #[arg(long)]
+    files: bool,
 }
 
 impl Args {
@@ -89,6 +99,11 @@ pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
         args.rounds > 0 && args.in_flight > 0 && (1..=args.messages).contains(&args.devices),
         "nothing to measure"
     );
+    if args.queries {
+        return queries::run(programs, args);
+    } else if args.files {
+        return files::run(programs, args);
+    }
     let peer = if args.no_peer { "no peer".into() } else { mosquitto::version(args)? };
     println!(
         "{} messages from {} devices, {} in flight each, {} rounds; {peer}",

@@ -23,7 +23,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
     let cluster = Cluster::new(programs);
-    let (gateway, mut suite) = (cluster.gateway_command(0, &[]), crate::python_with(PAHO)?);
+    let (gateway, mut suite) = (cluster.gateway_command(0, &[]), crate::python_with(&[PAHO])?);
     suite.arg(crate::root().join("crates/xtask/src/broker/suite.py")).args(["-k", &args.only]);
     suite.arg("--mosquitto").arg(&args.mosquitto).arg("--dir").arg(cluster.path("suite"));
     suite.args(["--port", &(cluster.base_port + 80).to_string(), "--"]);

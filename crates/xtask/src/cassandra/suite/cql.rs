@@ -11,7 +11,7 @@ const DRIVER: &str = "cassandra-driver==3.30.1";
 
 /// The rows of each statement.
 pub(super) fn cql(cassandra: &Scratch, statements: &[&str]) -> Result<Value> {
-    let mut python = crate::python_with(DRIVER)?;
+    let mut python = crate::python_with(&[DRIVER])?;
     python.args([
         "-c",
         include_str!("cql.py"),

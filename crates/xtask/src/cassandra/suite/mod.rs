@@ -33,6 +33,7 @@ pub(super) fn run(programs: &Programs, filter: &str) -> Result<()> {
         Shared backend::nodes_that_race_agree_on_one_catalog,
         Shared backend::stamps_rise_across_nodes_and_restarts,
         Shared real_data_comes_back_bit_for_bit,
+        Shared queries_streams_and_files_work_as_on_the_ring,
         Shared cql::the_documented_queries_answer_as_shown,
         Shared cql::what_is_deleted_or_expired_is_gone_for_cql_too,
         Shared cql::s7_status_names_the_device_that_outgrows_its_bucket,
@@ -64,6 +65,14 @@ pub(super) fn run(programs: &Programs, filter: &str) -> Result<()> {
 
 fn real_data_comes_back_bit_for_bit(programs: &Programs, cassandra: &mut Scratch) -> Result<()> {
     crate::real_data::run(programs, &[&cassandra.setting(0), "backend.cassandra.prefix=real"])
+}
+
+fn queries_streams_and_files_work_as_on_the_ring(programs: &Programs, cassandra: &mut Scratch) -> Result<()> {
+    crate::queries::run(
+        programs,
+        &[&cassandra.setting(0), "backend.cassandra.prefix=queries"],
+        &Default::default(),
+    )
 }
 
 /// Messages of ten devices, `NAME-0` to `NAME-9`, that each count up in `n`, a second apart.

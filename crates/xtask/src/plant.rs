@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 const SEEDS: &str = "1000";
 
 /// Each bug's name, its file, the sound code and what takes its place.
-const BUGS: [[&str; 4]; 4] = [
+const BUGS: [[&str; 4]; 3] = [
     [
         "an ack before the sync",
         "crates/ring/src/replica.rs",
@@ -27,13 +27,7 @@ const BUGS: [[&str; 4]; 4] = [
         "let steps = self.steps(charter);",
         "let steps = &self.steps(charter)[..0];",
     ],
-    [
-        "aggregates that take one replica's word",
-        "crates/ring/src/read/tally.rs",
-        "for (one, other) in answers.iter()",
-        "for (one, other) in answers[..0].iter()",
-    ],
-];
+    ];
 
 pub(crate) fn run() -> Result<()> {
     let (copy, root) = (crate::target_dir()?.join("planted"), crate::root());

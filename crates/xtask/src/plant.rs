@@ -27,7 +27,7 @@ const BUGS: [[&str; 4]; 3] = [
         "let steps = self.steps(charter);",
         "let steps = &self.steps(charter)[..0];",
     ],
-    ];
+];
 
 pub(crate) fn run() -> Result<()> {
     let (copy, root) = (crate::target_dir()?.join("planted"), crate::root());

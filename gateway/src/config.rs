@@ -98,6 +98,7 @@ pub struct GatewayToml<'a> {
     pub name: &'a str,
     pub keyspace: &'a KeyspaceName,
     pub hash: SecretHash,
+    pub data_dir: &'a str,
     /// HTTP, and MQTT over TLS.
     pub listen: [&'a str; 2],
     /// Of MQTT with neither TLS nor credentials.
@@ -109,7 +110,7 @@ pub struct GatewayToml<'a> {
 
 impl GatewayToml<'_> {
     pub fn text(&self) -> String {
-        let Self { name, keyspace, hash, listen: [http, mqtts], plain, authorities, uplink } = self;
+        let Self { name, keyspace, hash, data_dir, listen: [http, mqtts], plain, authorities, uplink } = self;
         let plain = plain.map(|plain| {
             format!("# Plain and anonymous, which only loopback allows.\n[mqtt]\nlisten = \"{plain}\"\n\n")
         });
@@ -118,6 +119,7 @@ impl GatewayToml<'_> {
             name = name,
             keyspace = keyspace,
             hash = hash,
+            data_dir = toml::Value::from(*data_dir),
             http = http,
             plain = plain.unwrap_or_default(),
             mqtts = mqtts,
@@ -197,6 +199,7 @@ impl Config {
         let size =
             self.limits.max_packet_bytes.within("limits.max_packet_bytes", 1 << 10..=8 << 20, 1 << 20)?;
         Ok(longhaul_mqtt::Limits {
+            grace: std::time::Duration::from_secs(2),
             max_packet_bytes: size as u32,
             max_in_flight: MAX_IN_FLIGHT,
             max_large_packets: (LARGE_PACKETS_BYTES / size) as usize,

@@ -113,6 +113,7 @@ impl Gateway {
         let shared =
             Arc::new(Shared { config, spool, intake, access, broker, source, local, uplink, forecast });
         shared.recall_births();
+        data_dir.mark_format();
         Ok(Self { shared, http, mqtt, mqtt_limits, _data_dir: data_dir })
     }
 

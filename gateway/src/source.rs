@@ -296,3 +296,14 @@ impl Subscriber<'_> {
 fn bytes_of(publish: &Publish) -> usize {
     size_of::<Publish>() + publish.topic.len() + publish.payload.len()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn golden_filters() {
+        let golden = hex::decode("4c48534601050000000103612f23aa468f5b").unwrap();
+        assert_eq!(FILTERS.unseal::<BTreeSet<String>>(&golden).unwrap(), ["a/#".into()].into());
+    }
+}

@@ -123,7 +123,12 @@ fn l3_a_node_that_never_sends_a_receipt_is_left_for_the_next() {
     let config = json!({"listen": mute, "cert": cluster.path("eu-1/node.pem"), "key": cluster.path("eu-1/node.key"), "client_ca": cluster.file.ca});
     let config: ListenerConfig = serde_json::from_value(config).unwrap();
     let listener = runtime.block_on(async { config.bind("mqtt", Clients::Gateways, None) }).unwrap();
-    let limits = Limits { max_packet_bytes: 1 << 20, max_in_flight: NonZeroU16::MAX, max_large_packets: 1 };
+    let limits = Limits {
+        max_packet_bytes: 1 << 20,
+        max_in_flight: NonZeroU16::MAX,
+        max_large_packets: 1,
+        grace: PATIENCE,
+    };
     runtime.spawn(longhaul_mqtt::serve(listener, Arc::new(Mute), limits, Default::default()));
 
     let nodes = format!(r#"uplink.nodes=["{mute}", "{}"]"#, cluster.file.nodes[0].mqtt);

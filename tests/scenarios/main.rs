@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod backlog;
+mod backup;
 mod bad_input;
 mod broker;
 mod clocks;
@@ -13,7 +14,9 @@ mod devices;
 mod disk;
 mod files;
 mod firmware;
+mod golden;
 mod grpc;
+mod hosts;
 mod identity;
 mod impostors;
 mod in_process;
@@ -23,10 +26,16 @@ mod operator;
 mod publishing;
 mod queries;
 mod readings;
+mod restarts;
 mod ring;
 mod routes;
 mod security;
 mod streams;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use in_process::InProcess;
 use longhaul_tests::Version::{V5, V311};
@@ -87,4 +96,30 @@ fn ring_of(count: usize) -> (Cluster, Vec<Option<Process>>) {
     let cluster = Cluster::with_datacenters(&cluster().programs, &[&format!("eu:{count}")]);
     let nodes = cluster.form(&[]);
     (cluster, nodes)
+}
+
+/// What a node says of the node with this name.
+fn status_of(api: &Api, name: &str) -> Value {
+    let status = api.get("/v1/status");
+    status["nodes"].as_array().unwrap().iter().find(|node| node["name"] == name).cloned().unwrap_or_default()
+}
+
+/// Every file under `dir`, by its path from there.
+fn contents_of(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let (mut files, mut paths) = (BTreeMap::new(), vec![dir.to_owned()]);
+    while let Some(path) = paths.pop() {
+        match path.read_dir() {
+            Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) => drop(files.insert(path.strip_prefix(dir).unwrap().into(), fs::read(&path).unwrap())),
+        }
+    }
+    files
+}
+
+/// In place, so that a process which has the file open sees it too.
+fn flip_middle_byte(path: &Path) {
+    use std::os::unix::fs::FileExt;
+    let bytes = fs::read(path).unwrap();
+    let (file, middle) = (fs::File::options().write(true).open(path).unwrap(), bytes.len() / 2);
+    file.write_all_at(&[!bytes[middle]], middle as u64).unwrap();
 }

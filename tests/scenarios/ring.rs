@@ -8,12 +8,6 @@ fn ring(datacenters: &[&str]) -> Cluster {
     Cluster::with_datacenters(&cluster().programs, datacenters)
 }
 
-/// What a node says of the node with this name.
-fn status_of(api: &Api, name: &str) -> Value {
-    let status = api.get("/v1/status");
-    status["nodes"].as_array().unwrap().iter().find(|node| node["name"] == name).cloned().unwrap_or_default()
-}
-
 fn join_command(cluster: &Cluster, token: &str, dir: &str, port: u16) -> Command {
     let mut join = Command::new(&cluster.programs.longhaul);
     join.args(["join", token.trim(), "--base-port", &(cluster.base_port + port).to_string(), "--dir"])

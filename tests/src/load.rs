@@ -1,8 +1,8 @@
 //! A client that writes through any node and reads each write back through another, while things go wrong.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -19,10 +19,12 @@ const SECONDS_APART: i64 = 601;
 pub struct Load {
     stop: Arc<AtomicBool>,
     checked: Arc<AtomicUsize>,
-    thread: JoinHandle<Acknowledged>,
+    acknowledged: Arc<Mutex<Acknowledged>>,
+    thread: JoinHandle<()>,
 }
 
 /// The numbers of the readings that were answered with 200.
+#[derive(Clone)]
 pub struct Acknowledged {
     name: String,
     numbers: Vec<i64>,
@@ -33,8 +35,10 @@ impl Load {
     pub fn start(name: &str, nodes: Vec<Api>, level: &'static str) -> Self {
         let (stop, checked) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
         let (stopped, count, name) = (stop.clone(), checked.clone(), name.to_owned());
+        let acknowledged = Arc::new(Mutex::new(Acknowledged { name: name.clone(), numbers: Vec::new() }));
+        let noted = acknowledged.clone();
         let thread = std::thread::spawn(move || {
-            let (any_node, mut numbers) = (|| &nodes[fastrand::usize(..nodes.len())], Vec::new());
+            let any_node = || &nodes[fastrand::usize(..nodes.len())];
             for write in (0..MOST_WRITES).take_while(|_| !stopped.load(Ordering::Relaxed)) {
                 std::thread::sleep(Duration::from_millis(5));
                 let written = write * READINGS_A_WRITE..(write + 1) * READINGS_A_WRITE;
@@ -46,8 +50,9 @@ impl Load {
                 {
                     continue;
                 }
-                numbers.extend(written.clone());
-                let (newest, any) = (written.end - 1, numbers[fastrand::usize(..numbers.len())]);
+                noted.lock().unwrap().numbers.extend(written.clone());
+                let (newest, any) =
+                    (written.end - 1, *fastrand::choice(&noted.lock().unwrap().numbers).unwrap());
                 for (n, path) in
                     [(newest, "latest?".into()), (any, format!("readings?limit=1&from={}&", time_of(any)))]
                 {
@@ -62,9 +67,8 @@ impl Load {
                     }
                 }
             }
-            Acknowledged { name, numbers }
         });
-        Self { stop, checked, thread }
+        Self { stop, checked, acknowledged, thread }
     }
 
     /// Waits until some more writes have been read back.
@@ -76,9 +80,14 @@ impl Load {
         });
     }
 
+    pub fn so_far(&self) -> Acknowledged {
+        self.acknowledged.lock().unwrap().clone()
+    }
+
     pub fn finish(self) -> Acknowledged {
         self.stop.store(true, Ordering::Relaxed);
-        self.thread.join().unwrap()
+        self.thread.join().unwrap();
+        self.acknowledged.lock().unwrap().clone()
     }
 }
 

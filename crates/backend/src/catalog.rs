@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use longhaul_core::{BucketWidth, Consistency, KeyspaceName, Timestamp, Ttl};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, GatewayChange, Gateways};
+use crate::{Error, Gateway, GatewayChange, Gateways};
 
 const MAX_KEYSPACES: usize = 1000;
 const MAX_TOKENS: usize = 10_000;
@@ -65,6 +65,9 @@ pub enum Change {
         name: String,
     },
     Gateway(String, GatewayChange),
+    /// Tokens from a backup. Those whose names are taken are left out.
+    RestoreTokens(Vec<([u8; 32], Grant)>),
+    RestoreGateways(Vec<(String, Gateway)>),
 }
 
 impl Keyspace {
@@ -153,6 +156,14 @@ impl Catalog {
                 }
                 self.gateways.apply(name, change)?;
             }
+            Change::RestoreTokens(mut saved) => {
+                saved.retain(|(_, grant)| self.tokens.values().all(|held| held.name != grant.name));
+                require(self.tokens.len() + saved.len() <= MAX_TOKENS, || {
+                    format!("the limit is {MAX_TOKENS} tokens")
+                })?;
+                self.tokens.extend(saved);
+            }
+            Change::RestoreGateways(saved) => self.gateways.restore(saved)?,
             Change::RevokeToken { name } => {
                 let revoked = self.tokens.extract_if(.., |_, grant| grant.name == name).count();
                 if revoked == 0 {

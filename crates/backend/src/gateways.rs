@@ -87,6 +87,19 @@ impl Gateways {
         self.0.get(name).is_some_and(|known| matches!(known.standing, Standing::Enrolled { key: held, .. } | Standing::Adopted { key: held } if held == key))
     }
 
+    /// What an operator has done to a name since the backup stands. A gateway that was only adopted gives way,
+    /// since a new cluster adopts the revoked ones too.
+    pub(crate) fn restore(&mut self, mut saved: Vec<(String, Gateway)>) -> Result<(), Error> {
+        let is_adopted = |gateway: &Gateway| matches!(gateway.standing, Standing::Adopted { .. });
+        saved.retain(|(name, saved)| {
+            self.0.get(name).is_none_or(|held| is_adopted(held) && !is_adopted(saved))
+        });
+        let new = saved.iter().filter(|(name, _)| !self.0.contains_key(name)).count();
+        require(self.0.len() + new <= MAX_GATEWAYS, || format!("the limit is {MAX_GATEWAYS} gateways"))?;
+        self.0.extend(saved);
+        Ok(())
+    }
+
     pub(crate) fn apply(&mut self, name: String, change: GatewayChange) -> Result<(), Error> {
         let known = self.0.get(&name).cloned();
         require(known.is_some() || self.0.len() < MAX_GATEWAYS, || {

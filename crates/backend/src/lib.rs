@@ -16,8 +16,8 @@ use async_trait::async_trait;
 use longhaul_codec::uplink::Outcome;
 use longhaul_codec::{Block, Readings, Series};
 use longhaul_core::{
-    Consistency, Deletion, Deletions, DeviceId, DeviceQuery, KeyspaceName, LatestQuery, Page, RangeQuery,
-    Shortfall, Stamp, TimeRange, Timestamp,
+    Consistency, Deletion, Deletions, DeviceId, DeviceQuery, Held, KeyspaceName, LatestQuery, Page,
+    RangeQuery, Shortfall, Stamp, TimeRange, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -83,6 +83,15 @@ pub trait Backend: Send + Sync {
 
     async fn range(&self, keyspace: &Keyspace, level: Consistency, query: RangeQuery) -> Result<Page, Error>;
 
+    /// As [`Self::range`], with stamps and terms, and with the expired cells that it keeps as masks. Written to any
+    /// backend, they are what they were here.
+    async fn cells(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        query: RangeQuery,
+    ) -> Result<Page<Held>, Error>;
+
     /// As [`Self::range`], oldest first, by series and with a rough limit, and whether more may follow. It is for
     /// speed alone: where a backend has no quick way it gives `None`, and the caller reads a page.
     async fn columns(
@@ -118,6 +127,22 @@ pub trait Backend: Send + Sync {
         keyspace: &Keyspace,
         readings: &Readings,
     ) -> Result<BTreeMap<DeviceId, Deletions>, Error>;
+
+    /// All deletions of the next few devices, in an order of the backend's own. An empty list is the end.
+    async fn list_deletions(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        after: Option<DeviceId>,
+    ) -> Result<Vec<(DeviceId, Deletion)>, Error>;
+
+    /// Applies deletions under the stamps that they have.
+    async fn restore_deletions(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        deletions: Vec<(DeviceId, Deletion)>,
+    ) -> Result<(), Error>;
 
     /// What the node puts here, the others get from [`Self::news_of`].
     fn feed(&self) -> &Feed;

@@ -16,6 +16,12 @@ use crate::request::Request;
 /// Partitions in one `IN`. ScyllaDB allows 100.
 pub(crate) const DEVICES_IN_A_QUERY: usize = 32;
 
+/// More than one device can have.
+const DELETIONS_IN_A_LIST: usize = 4096;
+
+/// The device, the first and last time, and the stamp.
+type Row = (String, i64, i64, i64);
+
 impl Request<'_> {
     /// The highest stamp on the device's readings in `times`, through whichever node they came.
     pub(crate) async fn highest_stamp(&self, device: &DeviceId, times: TimeRange) -> Result<Stamp, Error> {
@@ -87,7 +93,7 @@ impl Request<'_> {
                     .map(|some| self.records(some.iter().map(|held| &held.device).collect())),
             );
             for (device, deletion) in try_join_all(queries).await?.into_iter().flatten() {
-                found.entry(device.parse().map_err(malformed)?).or_default().add(deletion);
+                found.entry(device).or_default().add(deletion);
             }
         }
         Ok(found)
@@ -101,22 +107,29 @@ impl Request<'_> {
     pub(crate) async fn deletions_of(&self, devices: Vec<&DeviceId>) -> Result<Vec<Deletions>, Error> {
         let records = self.records(devices.clone()).await?;
         let of = |device: &DeviceId| {
-            records.iter().filter(|(name, _)| **name == **device).map(|(_, deletion)| *deletion).collect()
+            records.iter().filter(|(name, _)| name == device).map(|(_, deletion)| *deletion).collect()
         };
         Ok(devices.into_iter().map(of).collect())
     }
 
-    async fn records(&self, devices: Vec<&DeviceId>) -> Result<Vec<(String, Deletion)>, Error> {
-        let names = Vec::from_iter(devices.into_iter().map(|device| &**device));
-        let rows = self.unpaged::<(String, i64, i64, i64)>(&self.statements.deletions, (names,)).await?;
-        let at = Timestamp::from_micros;
-        let record = |(device, first, last, stamp)| {
-            (
-                device,
-                Deletion { times: TimeRange { first: at(first), last: at(last) }, stamp: Stamp(at(stamp)) },
-            )
+    pub(crate) async fn list_deletions(
+        &self,
+        after: Option<DeviceId>,
+    ) -> Result<Vec<(DeviceId, Deletion)>, Error> {
+        let most = DELETIONS_IN_A_LIST as i32;
+        let mut rows: Vec<Row> = match after {
+            None => self.unpaged(&self.statements.first_deletions, (most,)).await?,
+            Some(device) => self.unpaged(&self.statements.next_deletions, (&*device, most)).await?,
         };
-        Ok(rows.into_iter().map(record).collect())
+        if let Some((cut_short, ..)) = rows.get(DELETIONS_IN_A_LIST - 1).cloned() {
+            rows.retain(|(device, ..)| *device != cut_short);
+        }
+        rows.into_iter().map(record_of).collect()
+    }
+
+    async fn records(&self, devices: Vec<&DeviceId>) -> Result<Vec<(DeviceId, Deletion)>, Error> {
+        let names = Vec::from_iter(devices.into_iter().map(|device| &**device));
+        self.unpaged(&self.statements.deletions, (names,)).await?.into_iter().map(record_of).collect()
     }
 
     /// A tombstone's write time is the delete's stamp, so it takes no later write with it.
@@ -138,4 +151,12 @@ impl Request<'_> {
         }
         self.blank_deleted(device, deletions).await
     }
+}
+
+fn record_of((device, first, last, stamp): Row) -> Result<(DeviceId, Deletion), Error> {
+    let [first, last, stamp] = [first, last, stamp].map(Timestamp::from_micros);
+    Ok((
+        device.parse().map_err(malformed)?,
+        Deletion { times: TimeRange { first, last }, stamp: Stamp(stamp) },
+    ))
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 use longhaul_backend::Error;
-use longhaul_core::{Cell, Deletions, MetricName, Page, RangeQuery, TimeRange, Timestamp};
+use longhaul_core::{Cell, Deletions, Held, MetricName, Page, RangeQuery, TimeRange, Timestamp};
 use scylla::serialize::row::SerializeRow;
 use scylla::value::CqlTimestamp;
 
@@ -25,7 +25,7 @@ type Row = (CqlTimestamp, i16, String, CqlValue, i64);
 type Cells = Vec<(MetricName, Cell)>;
 
 impl Request<'_> {
-    pub(crate) async fn range(&self, query: &RangeQuery) -> Result<Page, Error> {
+    pub(crate) async fn range<R: From<Held>>(&self, query: &RangeQuery) -> Result<Page<R>, Error> {
         let mut page = Page::default();
         let mut extents = Extents::new(self, &query.device, query.remaining(), query.order);
         let (deletions, first) = tokio::try_join!(self.deletions_of_one(&query.device), extents.next())?;

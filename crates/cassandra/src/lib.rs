@@ -29,6 +29,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::try_join_all;
 use longhaul_backend::{
     Backend, Catalog, Change, Error, Feed, GatewayReport, GuardedClock, Keyspace, News, NodeStatus, Place,
     require_all_deleted, require_read_level,
@@ -36,8 +37,8 @@ use longhaul_backend::{
 use longhaul_codec::uplink::Outcome;
 use longhaul_codec::{Block, Readings};
 use longhaul_core::{
-    Consistency, Deletion, Deletions, DeviceId, DeviceQuery, HybridClock, KeyspaceName, LatestQuery, Page,
-    RangeQuery, Stamp, TimeRange, Timestamp,
+    Consistency, Deletion, Deletions, DeviceId, DeviceQuery, Held, HybridClock, KeyspaceName, LatestQuery,
+    Page, RangeQuery, Stamp, TimeRange, Timestamp,
 };
 use longhaul_daemon::ConfigError;
 use parking_lot::Mutex;
@@ -235,6 +236,16 @@ impl Backend for Cassandra {
         self.node.read(keyspace, level, |request| async move { request.range(&query).await }).await
     }
 
+    /// Here a mask is a tombstone, which no query shows.
+    async fn cells(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        query: RangeQuery,
+    ) -> Result<Page<Held>, Error> {
+        self.node.read(keyspace, level, |request| async move { request.range(&query).await }).await
+    }
+
     async fn devices(
         &self,
         keyspace: &Keyspace,
@@ -252,6 +263,34 @@ impl Backend for Cassandra {
         self.node
             .read(keyspace, Consistency::One, |request| async move { request.deletions_over(readings).await })
             .await
+    }
+
+    async fn list_deletions(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        after: Option<DeviceId>,
+    ) -> Result<Vec<(DeviceId, Deletion)>, Error> {
+        self.node.read(keyspace, level, |request| async move { request.list_deletions(after).await }).await
+    }
+
+    async fn restore_deletions(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        deletions: Vec<(DeviceId, Deletion)>,
+    ) -> Result<(), Error> {
+        require_read_level(level)?;
+        self.node.cluster()?.require_synced()?;
+        let request = self.node.request(keyspace, level).await?;
+        self.node.observe(deletions.iter().map(|(_, deletion)| deletion.stamp), request.now);
+        for some in deletions.chunks(delete::DEVICES_IN_A_QUERY) {
+            try_join_all(Vec::from_iter(
+                some.iter().map(|(device, deletion)| request.delete(device, *deletion)),
+            ))
+            .await?;
+        }
+        Ok(())
     }
 
     fn feed(&self) -> &Feed {

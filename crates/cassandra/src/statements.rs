@@ -25,6 +25,8 @@ pub(crate) struct Statements {
     pub(crate) all_latest: PreparedStatement,
     pub(crate) devices: PreparedStatement,
     pub(crate) deletions: PreparedStatement,
+    pub(crate) first_deletions: PreparedStatement,
+    pub(crate) next_deletions: PreparedStatement,
     pub(crate) last_deletion: PreparedStatement,
     pub(crate) metrics: PreparedStatement,
 }
@@ -88,6 +90,8 @@ put_device: prepare("INSERT INTO $keyspace.devices (shard, device) VALUES (?, ?)
             metrics: prepare("SELECT bucket FROM $keyspace.metrics WHERE device = ? AND metric IN ? AND bucket >= ? AND bucket <= ?".into()).await?,
 last_deletion: prepare("SELECT stamp FROM $keyspace.last_deletion WHERE id = 0".into()).await?,
 devices: prepare("SELECT device FROM $keyspace.devices WHERE shard = ? AND device >= ? AND device <= ? LIMIT ?".into()).await?,
+            first_deletions: prepare("SELECT device, first, last, stamp FROM $keyspace.deletions LIMIT ?".into()).await?,
+            next_deletions: prepare("SELECT device, first, last, stamp FROM $keyspace.deletions WHERE token(device) > token(?) LIMIT ?".into()).await?,
             deletions: prepare("SELECT device, first, last, stamp FROM $keyspace.deletions WHERE device IN ?".into()).await?,
         })
     }

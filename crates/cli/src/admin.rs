@@ -1,6 +1,9 @@
 //! `longhaul status`, `compact`, `token` and `keyspace`.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use longhaul_console::Method;
 use longhaul_core::{BucketWidth, Consistency, KeyspaceName, Ttl};
@@ -37,6 +40,15 @@ const GATEWAY_COLUMNS: [&str; 10] = [
     "/readings/damaged",
     "/messages/unreadable",
 ];
+
+#[derive(clap::Args)]
+pub(crate) struct StatusArgs {
+    /// First wait up to this long, as in 5m, until all nodes are up, and fail if they are not
+    #[arg(long, value_name = "TIME")]
+    wait: Option<Ttl>,
+    #[command(flatten)]
+    client: client::Args,
+}
 
 #[derive(clap::Args)]
 pub(crate) struct TokenArgs {
@@ -120,7 +132,10 @@ struct KeyspaceDefaults {
     consistency: Option<Consistency>,
 }
 
-pub(crate) fn status(args: &client::Args) -> Result<()> {
+pub(crate) fn status(StatusArgs { wait, client: args }: &StatusArgs) -> Result<()> {
+    if let Some(patience) = wait {
+        wait_until_all_are_up(args, *patience)?;
+    }
     let servers = args.servers()?;
     let ask = |(name, server): &(String, longhaul_console::Server)| {
         server
@@ -161,6 +176,28 @@ pub(crate) fn status(args: &client::Args) -> Result<()> {
         }
     }
     answer.map(drop)
+}
+
+/// By every node that answers, since one that still takes another for down would count without it.
+fn wait_until_all_are_up(args: &client::Args, patience: Ttl) -> Result<()> {
+    let (servers, began) = (args.servers()?.nodes, Instant::now());
+    loop {
+        let views = Vec::from_iter(servers.iter().filter_map(|server| server.get("/v1/status", &[]).ok()));
+        let nodes = views.iter().flat_map(|view| items(&view["nodes"]));
+        let down = BTreeSet::from_iter(nodes.filter(|node| is_awaited(node)).map(|node| cell(&node["name"])));
+        if down.is_empty() && !views.is_empty() {
+            return Ok(());
+        } else if patience.micros().is_some_and(|micros| began.elapsed().as_micros() >= micros as u128) {
+            ensure!(!views.is_empty(), "no node has answered in {patience}");
+            bail!("still down after {patience}: {}", Vec::from_iter(down).join(", "));
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// Whether a node of a status is down, and has not been given up.
+pub(crate) fn is_awaited(node: &Value) -> bool {
+    node["up"] == false && node["state"] != "lost"
 }
 
 fn with_percentages(nodes: &[Value]) -> Vec<Value> {

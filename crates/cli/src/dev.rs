@@ -55,6 +55,8 @@ pub(crate) async fn run(Args { dir, dc, base_port }: Args, stop: CancellationTok
             dir: dir.clone(),
             dc,
             gateways: 1,
+            node: Vec::new(),
+            gateway: Vec::new(),
             base_port,
             keyspace: Default::default(),
         })?

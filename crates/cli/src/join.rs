@@ -11,8 +11,8 @@ use longhaul_tls::SecretHash;
 use tokio_util::sync::CancellationToken;
 
 use crate::init::{BASE_PORTS, DEFAULT_BASE_PORT, NODE_PORTS};
-use crate::node_config::NodeConfig;
-use longhaul_console::{Files, LOOPBACK_HOSTS, own_key};
+use crate::node_config::{HTTPS_KEYS, NodeConfig};
+use longhaul_console::{Files, LOOPBACK_HOSTS, data_dir_setting, own_key};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,6 +22,12 @@ pub(crate) struct Args {
     /// Where the node's config, certificates and data go [default: the node's name]
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// Where its data goes instead
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Write the config and certificates, and leave starting the node to systemd or to you
+    #[arg(long)]
+    config_only: bool,
     /// The address of this machine that the other nodes, gateways and clients reach
     #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into())]
     listen: IpAddr,
@@ -65,8 +71,7 @@ pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         }
     }
     eprintln!("From now on, start this node with: longhaul node --config {}", file.config.display());
-    crate::open_node(&file).await?.run(stop).await;
-    Ok(())
+    if args.config_only { Ok(()) } else { crate::run_node(&file, stop).await }
 }
 
 /// The config is written last, and the key first, so that a run which is cut short can be repeated.
@@ -82,6 +87,7 @@ async fn enrol(args: &Args, token: &JoinToken, config: &Path) -> Result<()> {
             .with_context(|| format!("cannot listen on {address}: choose another --listen or --base-port"))?;
     }
     let (key, mut files) = (own_key(&config.with_file_name("node.key"))?, Files::default());
+    let data_dir = data_dir_setting(args.data_dir.as_deref())?;
     let is_loopback = args.listen.is_loopback();
     ensure!(
         !is_loopback || token.is_for_loopback(),
@@ -105,9 +111,10 @@ async fn enrol(args: &Args, token: &JoinToken, config: &Path) -> Result<()> {
         name: &token.0.name,
         dc: &enrolment.dc,
         hash: SecretHash(enrolment.admin_token_sha256),
+        data_dir: &data_dir,
         listen: listen.each_ref().map(String::as_str),
         authorities: "",
-        http_keys: if is_loopback { "" } else { "cert = \"node.pem\"\nkey = \"node.key\"\n" },
+        http_keys: if is_loopback { "" } else { HTTPS_KEYS },
         ring_keys: &ring_keys,
     }
     .text();

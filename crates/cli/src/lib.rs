@@ -1,6 +1,7 @@
 //! The `longhaul` program: a node, a whole system for trying things out, and the clients.
 
 mod admin;
+mod backup;
 mod client;
 mod cluster_file;
 mod dc_count;
@@ -17,6 +18,7 @@ mod ring;
 mod selection;
 mod simulate;
 mod transfer;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -41,7 +43,7 @@ struct Cli {
 enum Command {
     /// Run nodes, a gateway and simulated devices in one process, with no set-up
     Dev(dev::Args),
-    /// Write certificates and configs for nodes and gateways on loopback
+    /// Write certificates and configs for nodes and gateways, on loopback or on real hosts
     Init(init::Args),
     /// Run simulated thermostats and trucks against a gateway
     Simulate(simulate::Args),
@@ -66,13 +68,19 @@ enum Command {
     /// Delete a device's readings, or a time range of them, for good
     Delete(delete::Args),
     /// Show the state of nodes and gateways
-    Status(client::Args),
+    Status(admin::StatusArgs),
     /// Add, list and revoke gateways
     Gateway(gateways::Args),
     /// Show who owns what, and add, replace or take out nodes
     Ring(ring::Args),
     /// Compare all replicas now, and mend what differs
     Repair(client::Args),
+    /// Check every node's files, and fetch what is damaged from other replicas
+    Verify(verify::Args),
+    /// Copy a running cluster's readings, deletes and catalog to a directory
+    Backup(backup::save::Args),
+    /// Check a backup, and store it in a cluster of any size
+    Restore(backup::restore::Args),
     /// Go on without nodes or a datacenter that are lost for good
     Recover(ring::RecoverArgs),
     /// Flush and merge every node's data, and trim its log
@@ -90,14 +98,14 @@ pub fn main() -> ExitCode {
         Command::Dev(args) => serve(|stop| dev::run(args, stop)),
         Command::Simulate(args) => serve(|stop| simulate::run(args, stop)),
         Command::Init(args) => init::run(&args),
-        Command::Node(args) => serve(async |stop| {
-            open_node(&args).await?.run(stop).await;
-            Ok(())
-        }),
+        Command::Node(args) => serve(async |stop| run_node(&args, stop).await),
         Command::Join(args) => serve(|stop| join::run(args, stop)),
         Command::Gateway(args) => gateways::run(args),
         Command::Ring(args) => ring::run(args),
         Command::Repair(args) => ring::repair(&args),
+        Command::Verify(args) => verify::run(&args),
+        Command::Backup(args) => backup::save::run(&args),
+        Command::Restore(args) => backup::restore::run(&args),
         Command::Recover(args) => ring::recover(&args),
         Command::Latest(args) => read::latest(&args),
         Command::Query(args) => read::query(&args),
@@ -118,6 +126,13 @@ pub fn main() -> ExitCode {
         Command::Keyspace(args) => admin::keyspace(args),
     };
     longhaul_daemon::exit_code(longhaul_console::unless_reader_left(result))
+}
+
+async fn run_node(args: &ConfigArgs, stop: CancellationToken) -> anyhow::Result<()> {
+    let node = open_node(args).await?;
+    longhaul_daemon::announce_ready();
+    node.run(stop).await;
+    Ok(())
 }
 
 async fn open_node(args: &ConfigArgs) -> anyhow::Result<Node> {

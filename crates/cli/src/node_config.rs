@@ -2,10 +2,13 @@
 
 use longhaul_tls::SecretHash;
 
+pub(crate) const HTTPS_KEYS: &str = "cert = \"node.pem\"\nkey = \"node.key\"\n";
+
 pub(crate) struct NodeConfig<'a> {
     pub(crate) name: &'a str,
     pub(crate) dc: &'a str,
     pub(crate) hash: SecretHash,
+    pub(crate) data_dir: &'a str,
     /// HTTP, MQTT and the ring.
     pub(crate) listen: [&'a str; 3],
     /// The way from the config to the authorities' files.
@@ -16,12 +19,14 @@ pub(crate) struct NodeConfig<'a> {
 
 impl NodeConfig<'_> {
     pub(crate) fn text(&self) -> String {
-        let Self { name, dc, hash, listen: [http, mqtt, ring], authorities, http_keys, ring_keys } = self;
+        let Self { name, dc, hash, data_dir, listen: [http, mqtt, ring], authorities, http_keys, ring_keys } =
+            self;
         format!(
             include_str!("node.toml.in"),
             name = name,
             dc = dc,
             hash = hash,
+            data_dir = serde_json::Value::from(*data_dir),
             http = http,
             mqtt = mqtt,
             ring = ring,

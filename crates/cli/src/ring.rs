@@ -119,7 +119,8 @@ fn stop_founding_alone(client: &client::Args) -> Result<()> {
         .cluster_file()?
         .into_iter()
         .flat_map(|file| file.nodes)
-        .find(|node| founder["name"] == node.name);
+        // The config of a node on another host is only a copy.
+        .find(|node| founder["name"] == node.name && node.data.parent() == node.config.parent());
     match entry.and_then(|entry| Some((std::fs::read_to_string(&entry.config).ok()?, entry.config))) {
         Some((text, _)) if text.contains("\nseeds = ") => {}
         Some((text, path)) if text.contains(&alone) => {

@@ -1,10 +1,12 @@
-//! What `import` and `export` share.
+//! What the commands that move many readings share.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use indicatif::ProgressBar;
-use longhaul_console::Passing;
+use indicatif::{ProgressBar, ProgressStyle};
+use longhaul_console::{HeaderMap, Passing, Server, bytes_of};
+
+use crate::selection::{Params, given};
 
 const PAUSE_SECONDS: [u64; 5] = [1, 2, 4, 8, 15];
 
@@ -20,6 +22,44 @@ pub(crate) fn patiently<T>(progress: &ProgressBar, mut call: impl FnMut() -> Res
         std::thread::sleep(Duration::from_secs(seconds));
     }
     call()
+}
+
+/// Shows `wants_more` the headers and the body of each page of a call.
+pub(crate) fn each_page(
+    server: &Server,
+    path: &str,
+    params: &Params,
+    progress: &ProgressBar,
+    mut wants_more: impl FnMut(&HeaderMap, Vec<u8>) -> Result<bool>,
+) -> Result<()> {
+    let mut cursor = None;
+    loop {
+        let params = [params.clone(), given([("cursor", cursor)])].concat();
+        let (headers, body) = patiently(progress, || {
+            let response = server.open(path, &params)?;
+            Ok((response.headers().clone(), bytes_of(response)?))
+        })?;
+        cursor = headers.get("longhaul-next").map(|next| next.to_str().map(str::to_owned)).transpose()?;
+        if !wants_more(&headers, body)? || cursor.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+/// Counts readings, where their number is not known ahead.
+pub(crate) fn spinner() -> Result<ProgressBar> {
+    Ok(ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {human_pos} readings")?))
+}
+
+/// With a thread for each item.
+pub(crate) fn in_parallel<I: Send, T: Send>(
+    items: impl Iterator<Item = I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(items.map(|item| scope.spawn(|| work(item))));
+        threads.into_iter().map(joined).collect()
+    })
 }
 
 /// Such as `1 row` and `2 rows`.

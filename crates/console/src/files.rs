@@ -11,7 +11,7 @@ use longhaul_tls::{KeyAndCertificate, OwnKey};
 /// What a certificate names to be good on its own machine.
 pub const LOOPBACK_HOSTS: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
 
-/// Files that are written only if none of them exists.
+/// Files that are written only if none of them exists. They belong to their directory's owner.
 #[derive(Default)]
 pub struct Files(Vec<(PathBuf, String)>);
 
@@ -32,14 +32,16 @@ impl Files {
         self.0.iter().try_for_each(|(path, text)| {
             let is_secret =
                 path.extension().is_some_and(|extension| extension == "key" || extension == "json")
-                    || path.ends_with("devices.toml");
+                    || ["devices.toml", "token"].iter().any(|name| path.ends_with(name));
             let write = || {
-                fs::create_dir_all(path.parent().unwrap_or(path))?;
+                let dir = Path::new(".").join(path.parent().unwrap_or(path));
+                fs::create_dir_all(&dir)?;
                 let mut file = fs::OpenOptions::new()
                     .write(true)
                     .create_new(true)
                     .mode(if is_secret { 0o600 } else { 0o644 })
                     .open(path)?;
+                give_to(&dir.metadata()?, &file);
                 file.write_all(text.as_bytes())?;
                 file.sync_all()
             };
@@ -58,7 +60,7 @@ pub fn own_key(path: &Path) -> Result<OwnKey> {
 }
 
 /// After a crash the file is the old or the new. It keeps its owner and mode, and a new one is private to its
-/// directory's owner, so that a server which does not run as root can still read it.
+/// directory's owner.
 pub fn replace_file(path: &Path, text: &str) -> Result<()> {
     let replace = || {
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
@@ -67,13 +69,23 @@ pub fn replace_file(path: &Path, text: &str) -> Result<()> {
         let mut file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
         let old = path.metadata().ok();
         old.as_ref().map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
-        let owner = old.map_or_else(|| dir.metadata(), Ok)?;
-        // Only root may, and only root needs to.
-        let _ = std::os::unix::fs::fchown(&file, Some(owner.uid()), Some(owner.gid()));
+        give_to(&old.map_or_else(|| dir.metadata(), Ok)?, &file);
         file.write_all(text.as_bytes())?;
         file.sync_all()?;
         fs::rename(draft, &path)?;
         fs::File::open(dir)?.sync_all()
     };
     replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// What a new config names as `data_dir`. By default that lies beside it.
+pub fn data_dir_setting(chosen: Option<&Path>) -> Result<String> {
+    let Some(chosen) = chosen else { return Ok("data".into()) };
+    Ok(std::path::absolute(chosen)?.to_str().context("--data-dir must be UTF-8")?.into())
+}
+
+/// So that a server which does not run as root can read what root has written for it.
+fn give_to(owner: &fs::Metadata, file: &fs::File) {
+    // Only root may, and only root needs to.
+    let _ = std::os::unix::fs::fchown(file, Some(owner.uid()), Some(owner.gid()));
 }

@@ -34,11 +34,16 @@ impl Terms {
         ttl.map_or(Self(0), |ttl| Self::new(ttl, ttl, false))
     }
 
-    /// Fixes the terms of a reading dated `time` that reaches the coordinator at `now`.
+    /// Fixes the terms of a reading dated `time` that reaches the coordinator at `now`. One that comes from a
+    /// backup has been admitted before, and goes on masking, or being ahead, as it did.
     #[inline]
     pub fn admit(self, time: Timestamp, default_ttl: Ttl, now: Timestamp) -> (Self, Admission) {
-        let ttl = if self.0 >> 32 == 0 { default_ttl } else { self.ttl() };
-        let terms = Self::new(ttl, ttl, time.is_far_ahead_of(now));
+        let (ttl, keep) = if self.0 >> 32 == 0 {
+            (default_ttl, default_ttl)
+        } else {
+            (self.ttl(), self.keep().max(self.ttl()))
+        };
+        let terms = Self::new(ttl, keep, self.is_ahead() || time.is_far_ahead_of(now));
         let admission = match terms.expiry(time) <= now {
             true if time.is_unset() => Admission::Misdated,
             true => Admission::Expired,

@@ -42,10 +42,12 @@ impl ConfigError {
 impl ConfigArgs {
     pub fn load<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
         let path = self.config.display();
-        let text = std::fs::read_to_string(&self.config).with_context(|| {
-            format!(
-                "cannot read the config {path} (`longhaul init DIR` writes one, as do `join` and `enroll`)"
-            )
+        let text = std::fs::read_to_string(&self.config).map_err(|error| {
+            let remedy = match error.kind() {
+                std::io::ErrorKind::PermissionDenied => "run this as its owner, or with sudo",
+                _ => "`longhaul init DIR` writes one, as do `join` and `enroll`",
+            };
+            anyhow!("cannot read the config {path} ({remedy}): {error}")
         })?;
         let mut table: Table = text.parse().with_context(|| format!("{path} is not valid TOML"))?;
         anchor_paths(&mut table, self.config.parent().unwrap_or(Path::new("")));

@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use longhaul_core::MICROS_PER_SECOND;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -45,9 +46,30 @@ pub fn become_daemon() -> std::io::Result<CancellationToken> {
             _ = interrupt.recv() => {}
         }
         tracing::info!("stopping");
+        tell_systemd(NotifyState::Stopping);
         stopper.cancel();
     });
     Ok(stop)
+}
+
+/// Tells systemd that the process serves, and feeds its watchdog for as long as this runtime runs tasks.
+pub fn announce_ready() {
+    tell_systemd(NotifyState::Ready);
+    if let Some(patience) = sd_notify::watchdog_enabled() {
+        tokio::spawn(async move {
+            loop {
+                tell_systemd(NotifyState::Watchdog);
+                tokio::time::sleep(patience / 4).await;
+            }
+        });
+    }
+}
+
+/// It does nothing unless systemd has started the process.
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
 }
 
 pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {

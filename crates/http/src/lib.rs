@@ -29,8 +29,8 @@ pub use page::{NEXT_HEADER, cursor, json_response, latest_cursor, latest_respons
 pub use params::{MAX_PAGE_READINGS, Params};
 pub use problem::Problem;
 
-/// How long a request that is under way may take once the server stops.
-const GRACE: Duration = Duration::from_secs(3);
+/// How long a request that is under way may take once the server stops. It is longer than a write may take.
+const GRACE: Duration = Duration::from_secs(15);
 const IDLE: Duration = Duration::from_secs(30);
 
 /// Serves `routes` and `/healthz` until `stop`. `HTTP2` is a constant, so that the gateway's program leaves it out.

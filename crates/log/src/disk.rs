@@ -38,6 +38,8 @@ pub trait File: Send + Sync {
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// After an error, what was written since the last sync may be gone even if a later sync succeeds.
     fn sync(&self) -> io::Result<()>;
+    /// Makes the next reads ask the device, and not the system's cache.
+    fn forget_cached(&self) {}
 }
 
 /// The file system. What it creates is private to the process's user, and its errors name the path.
@@ -120,6 +122,11 @@ impl File for RealFile {
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data().map_err(naming(&self.path))
     }
+
+    #[cfg(target_os = "linux")]
+    fn forget_cached(&self) {
+        let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
+    }
 }
 
 #[derive(Debug)]
@@ -146,7 +153,7 @@ pub(crate) fn os_error(error: &io::Error) -> Option<i32> {
 }
 
 /// Turns "not found" into `None`.
-pub(crate) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

@@ -18,9 +18,10 @@ pub mod sealed;
 #[cfg(test)]
 mod tests;
 
-pub use disk::{Disk, File, RealDisk, Space};
+pub use disk::{Disk, File, RealDisk, Space, if_found};
 #[cfg(any(test, feature = "fake"))]
 pub use fake::{FakeDisk, Fault, ReadFault};
 pub use frame::RECORD_OVERHEAD_BYTES;
 pub use log::{Log, Position, Record, Tail};
 pub use reader::{Item, Reader, View};
+pub use unreadable::is_damage;

@@ -10,8 +10,8 @@ use std::path::Path;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::Disk;
 use crate::disk::{if_found, naming};
+use crate::{Disk, is_damage};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
@@ -55,6 +55,23 @@ impl Format {
         let mut bytes = vec![0; file.size()? as usize];
         file.read_at(&mut bytes, 0)?;
         self.unseal(&bytes).map(Some).map_err(naming(path))
+    }
+
+    /// Reads the file from the device. If it is damaged or missing, writes `value` anew and returns the cause.
+    pub fn scrub<T: Serialize + DeserializeOwned>(
+        self,
+        disk: &dyn Disk,
+        path: &Path,
+        value: &T,
+    ) -> io::Result<Option<String>> {
+        if_found(disk.open(path))?.inspect(|file| file.forget_cached());
+        let cause = match self.load::<T>(disk, path) {
+            Ok(Some(_)) => return Ok(None),
+            Ok(None) => format!("{} is missing", path.display()),
+            Err(error) if is_damage(&error) => error.to_string(),
+            Err(error) => return Err(error),
+        };
+        self.replace(disk, path, value).map(|()| Some(cause))
     }
 
     /// Replaces the file durably. After a crash or an error it holds the old value or the new.

@@ -17,6 +17,11 @@ pub(crate) fn is_media_error(error: &io::Error) -> bool {
     matches!(os_error(error), Some(code) if code == EIO || code == EBADMSG)
 }
 
+/// Whether a read has failed because the bytes are wrong, cut short or on a bad spot.
+pub fn is_damage(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) || is_media_error(error)
+}
+
 /// `None` if `read` meets a bad spot: it fails twice, and the disk that holds `dir` works just before and
 /// just after the second time.
 pub(crate) fn if_readable<T>(

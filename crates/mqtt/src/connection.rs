@@ -27,8 +27,7 @@ use crate::{
     topic,
 };
 
-/// How long an ending connection waits for the acks that it still owes.
-const GRACE: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// While its session stalls, a connection reads on this far, so that pings are still answered.
 const PARKED_BYTES: usize = 64 << 10;
 /// Deliveries are sent in writes of about this size.
@@ -74,7 +73,7 @@ pub(crate) async fn run<S: Service>(
     }
     let finish =
         async { poll_fn(|context| wire.poll_flush(context)).await && wire.stream.shutdown().await.is_ok() };
-    let _ = timeout(GRACE, finish).await;
+    let _ = timeout(CLOSE_TIMEOUT, finish).await;
 }
 
 enum Request {
@@ -154,7 +153,7 @@ impl<S: Session> State<S> {
                     return;
                 }
                 if !std::mem::replace(&mut in_grace, true) {
-                    alarm.as_mut().reset(Instant::now() + GRACE);
+                    alarm.as_mut().reset(Instant::now() + self.limits.grace);
                 }
             }
             if self.can_offer() && !self.parked.is_empty() {

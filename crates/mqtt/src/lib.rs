@@ -16,6 +16,7 @@ mod wire;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use bytestring::ByteString;
@@ -38,6 +39,8 @@ pub struct Limits {
     pub max_in_flight: NonZeroU16,
     /// So many connections may hold a packet of over 64 KiB at a time. Others with one wait their turn.
     pub max_large_packets: usize,
+    /// How long an ending connection waits for the answers that it still owes.
+    pub grace: Duration,
 }
 
 pub struct Hello<'a> {

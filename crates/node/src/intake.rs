@@ -3,6 +3,7 @@
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -23,6 +24,8 @@ pub(crate) const LIMITS: Limits = Limits {
     max_packet_bytes: MAX_PACKET_BYTES,
     max_in_flight: NonZeroU16::new(8).unwrap(),
     max_large_packets: 1024,
+    // Longer than a write may take, so that a node which stops answers every batch that it has taken.
+    grace: Duration::from_secs(15),
 };
 
 pub(crate) struct GatewaySession {

@@ -1,6 +1,7 @@
 //! A node: gateways' batches over MQTT, the HTTP API and gRPC, all in front of one [`Backend`].
 
 mod api;
+mod backup;
 mod caller;
 mod config;
 pub mod enrol;
@@ -75,6 +76,9 @@ impl Node {
             config.http.bind("http", Clients::WithTokens { may_speak_http2: true }, authority.clone())?;
         let mqtt = config.mqtt.bind("mqtt", Clients::Gateways, authority)?;
         let (backend, member) = open_backend(&config, issuer.as_ref()).await?;
+        if member.is_some() {
+            data_dir.mark_format();
+        }
         let shared = Shared {
             issuer,
             mqtt_address: config.mqtt.listen,
@@ -112,7 +116,7 @@ impl Node {
             }
         );
         if let Some(member) = &self.shared.member {
-            member.stop_answering().await;
+            member.drain().await;
         }
         self.shared.backend.close().await;
         tracing::info!("node {} has stopped", self.shared.name);

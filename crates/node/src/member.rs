@@ -63,9 +63,10 @@ impl Member {
         Ok(member)
     }
 
-    pub(crate) async fn stop_answering(&self) {
+    pub(crate) async fn drain(&self) {
         self.stop.cancel();
         self.server.close();
         self.server.wait().await;
+        self.ring.drain().await;
     }
 }

@@ -46,7 +46,7 @@ impl Target {
 
     /// A backend may take a large block in parts. A client cannot tell what is left, so the node sends that
     /// itself, for as long as it gets less.
-    async fn store_block(&self, mut block: Block, total: &mut Outcome) -> Result<(), Error> {
+    pub(crate) async fn store_block(&self, mut block: Block, total: &mut Outcome) -> Result<(), Error> {
         loop {
             let (bytes, count) = (block.bytes().clone(), block.readings().count());
             let Outcome { expired, ahead, refusals } =

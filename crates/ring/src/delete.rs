@@ -32,16 +32,28 @@ impl Node {
     ) -> Result<(), Error> {
         let (stamp, highest) =
             self.reading(keyspace, level, |plan| plan.stamps_to_delete(&device, times)).await?;
+        let now = self.clock.now()?;
+        self.replicate_deletions(keyspace, level, vec![(device, Deletion { times, stamp })]).await?;
+        require_all_deleted(highest, now)
+    }
+
+    pub(crate) async fn replicate_deletions(
+        self: &Arc<Self>,
+        keyspace: &KeyspaceName,
+        level: Consistency,
+        deletions: Vec<(DeviceId, Deletion)>,
+    ) -> Result<(), Error> {
         let (charter, now) = (self.charter()?, self.clock.now()?);
-        let deletions = vec![(device, Deletion { times, stamp })];
+        let stamps = deletions.iter().map(|(_, deletion)| deletion.stamp);
+        let highest = stamps.filter(|stamp| !stamp.0.is_far_ahead_of(now)).max();
+        self.replica.store.observe(highest.unwrap_or_default());
         let write = Write::encode(charter.destination(keyspace)?, Cells { deletions, ..Cells::default() });
-        self.replica.store.observe(stamp);
         self.replicate(&Parcel::of(&write, now), Some(write), level, Instant::now() + WRITE_TIMEOUT)
             .await?
             .require_none()?;
         // Or the next write, through a node whose clock is behind, would be deleted too.
         self.greet(&charter, self.up(&charter)).await;
-        require_all_deleted(highest, now)
+        Ok(())
     }
 }
 

@@ -45,6 +45,12 @@ impl<T: Clone + Serialize + DeserializeOwned> Durable<T> {
         self.current.read().clone()
     }
 
+    /// If the file is damaged, writes it anew and returns the cause.
+    pub(crate) fn scrub(&self) -> io::Result<Option<String>> {
+        let path = self.path.lock();
+        self.format.scrub(&*self.disk, &path, &*self.get())
+    }
+
     /// `edit` says what to do with its copy.
     pub(crate) fn update(&self, edit: impl FnOnce(&mut T) -> Keep) -> io::Result<()> {
         let (path, mut value) = (self.path.lock(), T::clone(&self.get()));

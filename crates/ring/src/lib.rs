@@ -4,6 +4,7 @@
 //! charter, consensus, joining   who the nodes are, and who owns what
 //! write, read, delete           coordinating, on any node
 //! hints, repair, handover       bringing replicas together again
+//! verify                        finding and mending damaged files
 //! peers, gossip, tcp            talking
 //! ```
 
@@ -30,6 +31,7 @@ mod replica;
 mod status;
 mod tasks;
 pub mod tcp;
+mod verify;
 mod write;
 
 use std::collections::BTreeMap;
@@ -47,8 +49,8 @@ use longhaul_backend::{
 use longhaul_codec::uplink::Outcome;
 use longhaul_codec::{Block, Readings, Series};
 use longhaul_core::{
-    Consistency, Deletions, DeviceId, DeviceQuery, KeyspaceName, LatestQuery, Page, RangeQuery, Stamp,
-    TimeRange,
+    Consistency, Deletion, Deletions, DeviceId, DeviceQuery, Held, KeyspaceName, LatestQuery, Page,
+    RangeQuery, Stamp, TimeRange,
 };
 use longhaul_store::Store;
 
@@ -60,6 +62,7 @@ pub use longhaul_store::Limits;
 use message::Failure;
 use node::Node;
 use read::Plan;
+pub use verify::{Fate, Finding, Verified};
 
 /// A start waits no longer than this for other nodes.
 const MEETING_TIMEOUT: Duration = Duration::from_secs(3);
@@ -126,6 +129,15 @@ impl Ring {
         tasks.spawn_vital(node.clone().keep_delivering_hints());
         tasks.spawn_vital(node.clone().keep_repairing());
         tasks.spawn_vital(node.clone().keep_handing_over());
+        tasks.spawn_vital(node.clone().keep_mending());
+    }
+
+    /// Call it once no more writes come, and before closing. Each copy that the node owes to another replica is
+    /// delivered or becomes a hint, and the commit log is emptied. Nothing acknowledged depends on either.
+    pub async fn drain(&self) {
+        let node = &self.0;
+        let _ = tokio::time::timeout(write::WRITE_TIMEOUT, node.deliveries.finish()).await;
+        node.tasks.report("flush", node.flush().await);
     }
 
     /// Answers a message from the holder of `caller`'s certificate.
@@ -201,6 +213,16 @@ impl Backend for Ring {
         self.read(keyspace, level, |plan| async move { plan.history(query).await }).await
     }
 
+    async fn cells(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        query: RangeQuery,
+    ) -> Result<Page<Held>, Error> {
+        let query = &query;
+        self.read(keyspace, level, |plan| async move { plan.showing_masks().history(query).await }).await
+    }
+
     async fn columns(
         &self,
         keyspace: &Keyspace,
@@ -237,6 +259,26 @@ impl Backend for Ring {
         readings: &Readings,
     ) -> Result<BTreeMap<DeviceId, Deletions>, Error> {
         self.read(keyspace, Consistency::One, |plan| async move { plan.deletions(readings).await }).await
+    }
+
+    async fn list_deletions(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        after: Option<DeviceId>,
+    ) -> Result<Vec<(DeviceId, Deletion)>, Error> {
+        let after = after.as_ref();
+        self.read(keyspace, level, |plan| async move { plan.list_deletions(after).await }).await
+    }
+
+    async fn restore_deletions(
+        &self,
+        keyspace: &Keyspace,
+        level: Consistency,
+        deletions: Vec<(DeviceId, Deletion)>,
+    ) -> Result<(), Error> {
+        keyspace.require_replicas_for(level, &self.0.settings.seat.dc)?;
+        self.0.replicate_deletions(&keyspace.name, level, deletions).await
     }
 
     fn feed(&self) -> &Feed {

@@ -15,7 +15,7 @@ use crate::charter::Version;
 use crate::node::Node;
 use crate::{
     Charter, Lane, NodeId, Seat, admin, consensus, delete, gateways, gossip, handover, news, read, repair,
-    status, write,
+    status, verify, write,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -87,6 +87,9 @@ macro_rules! calls {
         #[derive(Serialize, Deserialize)]
         pub(crate) enum Answer { $($name($answer)),* }
 
+        #[cfg(test)]
+        const NAMES: &[&str] = &[$(stringify!($name)),*];
+
         impl Request {
             pub(crate) fn kind(&self) -> Kind {
                 match self {
@@ -143,6 +146,7 @@ calls! {
     Devices(read::AskDevices) -> Vec<longhaul_core::DeviceId>: Read, 20, FENCED;
     Columns(read::AskColumns) -> read::Columns: Read, 20, FENCED;
     News(news::AskNews) -> longhaul_backend::News: Read, 10, UNFENCED;
+    Verify(verify::Verify) -> verify::Verified: Repair, 24 * HOUR, UNFENCED;
 }
 
 impl From<Error> for Failure {
@@ -172,5 +176,29 @@ impl Failure {
             Error::Broken(cause) => Error::Broken(format!("{name}: {cause}")),
             cause => Error::Unavailable(format!("{name}: {cause}")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use longhaul_codec::wire::encode;
+
+    use super::*;
+    use crate::peers::decode;
+
+    /// Each line has a call's name, a request and its reply, as nodes of protocol version 1 sent them.
+    #[test]
+    fn golden_messages() {
+        let mut unseen = Vec::from(NAMES);
+        for line in include_str!("golden/messages.hex").lines() {
+            let [name, sent, answered] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
+            let [sent, answered] = [sent, answered].map(|text| hex::decode(text).unwrap());
+            let (message, reply): (Message, Reply) = (decode(&sent).unwrap(), decode(&answered).unwrap());
+            assert_eq!([encode(&message), encode(&reply)], [sent, answered], "{name}");
+            let Message::Envelope(_, request) = message else { panic!("{name}") };
+            assert_eq!(NAMES[usize::from(encode(&request)[0])], name);
+            unseen.retain(|other| *other != name || reply.result.is_err());
+        }
+        assert_eq!(unseen, [""; 0]);
     }
 }

@@ -51,6 +51,8 @@ pub(crate) struct Node {
     pub(crate) handover: Handover,
     pub(crate) gateways: crate::gateways::Heard,
     pub(crate) feed: Feed,
+    /// Held while files are verified and mended.
+    pub(crate) verifying: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -102,12 +104,14 @@ impl Node {
         {
             return Err(missing(&dir.join("store/manifest")));
         }
+        let consensus = Consensus::open(disk.clone(), dir.join("raft"), charter.is_none())?;
+        let replica = Replica::open(disk.clone(), &dir.join("store"), settings.store, &tasks)?;
+        replica.store.vouch_for(*vouched);
+        let hints = Hints::open(disk, &dir.join("hints"), settings.hints)?;
         record.update(|record| {
             record.starts += 1;
             Keep::OnDiskIfPossible
         })?;
-        let replica = Replica::open(disk.clone(), &dir.join("store"), settings.store, &tasks)?;
-        replica.store.vouch_for(*vouched);
         Ok(Self {
             id: *id,
             charter_changed: Notify::new(),
@@ -115,13 +119,14 @@ impl Node {
             clock: Clock::new(host.clone()),
             replica,
             gossip: Gossip::new(*id, record.get().starts),
-            consensus: Consensus::open(disk.clone(), dir.join("raft"), charter.is_none())?,
+            consensus,
             deliveries: Deliveries::default(),
-            hints: Hints::open(disk, &dir.join("hints"), settings.hints)?,
+            hints,
             repair: Repair::default(),
             handover: Handover::default(),
             gateways: Default::default(),
             feed: Feed::default(),
+            verifying: Default::default(),
             settings,
             host,
             tasks,

@@ -132,6 +132,11 @@ impl Node {
         self.tasks.on_disk(move || work(&store)).await
     }
 
+    pub(crate) async fn flush(&self) -> Result<(), Error> {
+        let now = self.clock.now()?;
+        self.in_store(move |store| vital(|| store.flush(now))).await
+    }
+
     /// The time by which data may be dropped.
     pub(crate) fn expiry_time(&self) -> Result<Timestamp, Error> {
         self.clock.confirmed_now(&*self.charter()?)
@@ -140,11 +145,9 @@ impl Node {
     pub(crate) async fn keep_flushing(self: Arc<Self>) {
         loop {
             let _ = timeout(IDLE_PAUSE, self.replica.flush_due.notified()).await;
-            if let Some(now) = self.clock.now().ok().filter(|&now| self.replica.store.is_flush_due(now)) {
-                let flushed = self.in_store(move |store| vital(|| store.flush(now))).await;
-                if self.tasks.report("flush", flushed).is_none() {
-                    sleep(FAILURE_PAUSE).await;
-                }
+            let is_due = self.clock.now().is_ok_and(|now| self.replica.store.is_flush_due(now));
+            if is_due && self.tasks.report("flush", self.flush().await).is_none() {
+                sleep(FAILURE_PAUSE).await;
             }
         }
     }

@@ -92,6 +92,7 @@ impl Node {
         let (stats, count) = (self.replica.store.stats(), |counter: &std::sync::atomic::AtomicU64| {
             counter.load(Ordering::Relaxed)
         });
+        let hints = self.hints.waiting();
         let storage = [
             ("segments", stats.segments as u64),
             ("segment_bytes", stats.segment_bytes),
@@ -101,6 +102,7 @@ impl Node {
             ("damaged_readings", stats.damaged_readings + count(&self.hints.damaged)),
             ("damaged_deletes", stats.damaged_deletes),
             ("hint_bytes", self.hints.bytes()),
+            ("sole_hints", hints.get(&Addressee::Anyone).copied().unwrap_or_default()),
             ("hints_dropped", count(&self.hints.dropped)),
             ("repaired_readings", count(&self.repair.fetched)),
         ];
@@ -109,7 +111,7 @@ impl Node {
         Report {
             storage: storage.into_iter().map(|(name, figure)| (name.into(), figure)).collect(),
             problems,
-            hints: self.hints.waiting(),
+            hints,
             repair_lag_seconds: self.seconds_since(self.repaired_with(&self.repair_peers(charter))),
             streaming: self.handover.progress(charter).filter(|streaming| streaming.steps > 0),
         }

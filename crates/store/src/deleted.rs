@@ -19,6 +19,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::segment::Segment;
 
+pub(crate) const DIR_NAME: &str = "deletes";
 const VERSION: u8 = 1;
 const SEGMENT_BYTES: u64 = 16 << 20;
 
@@ -35,6 +36,8 @@ struct Journal {
     log: Log,
     /// Those whose readings may still be in some file.
     unerased: Vec<Entry>,
+    /// Damaged records that have been seen since the start, and written again.
+    rewritten: u64,
 }
 
 /// Deletes whose readings are to be taken out of the files.
@@ -54,7 +57,7 @@ impl Deleted {
     ) -> io::Result<Self> {
         let log = Log::open(disk, dir, SEGMENT_BYTES, Tail::KeepAfter(erased))?;
         let mut reader = log.view().read_from(Position::default());
-        let journal = Mutex::new(Journal { log, unerased: Vec::new() });
+        let journal = Mutex::new(Journal { log, unerased: Vec::new(), rewritten: 0 });
         let mut deleted = Self { journal, by_device: RwLock::default(), lost: 0 };
         while let Some(item) = reader.read()? {
             match item {
@@ -87,16 +90,37 @@ impl Deleted {
         if entries.is_empty() {
             return Ok(());
         }
-        let record = |entry| {
-            let mut payload = vec![VERSION];
-            wire::put(&mut payload, entry);
-            Record { count: 1, payload }
-        };
         let mut journal = self.journal.lock();
-        journal.log.append(&Vec::from_iter(entries.iter().map(record)))?;
+        journal.log.append(&Vec::from_iter(entries.iter().map(record_of)))?;
         entries.iter().for_each(|entry| self.apply(entry.clone()));
         journal.unerased.extend(entries);
         Ok(())
+    }
+
+    /// Reads the log again. If more of it is damaged than was known, appends all deletes anew, and says so.
+    pub(crate) fn scrub(&self) -> io::Result<bool> {
+        let mut journal = self.journal.lock();
+        let (mut reader, mut lost) = (journal.log.view().read_from(Position::default()), 0);
+        while let Some(item) = reader.read()? {
+            lost += if let Item::Lost(count) = item { count } else { 0 };
+        }
+        if lost <= self.lost + journal.rewritten {
+            return Ok(false);
+        }
+        let mut records = Vec::new();
+        for (keyspace, devices) in &*self.by_device.read() {
+            for (device, held) in devices {
+                records.extend(
+                    held.to_vec()
+                        .into_iter()
+                        .map(|span| record_of(&(keyspace.clone(), device.clone(), span))),
+                );
+            }
+        }
+        journal.log.close_segment();
+        journal.log.append(&records)?;
+        journal.rewritten = lost - self.lost;
+        Ok(true)
     }
 
     /// Shows `visit` each device from `first` on, until it returns `false`.
@@ -130,6 +154,12 @@ impl Deleted {
         Arc::make_mut(self.by_device.write().entry(keyspace).or_default().entry(device).or_default())
             .add(deletion);
     }
+}
+
+fn record_of(entry: &Entry) -> Record {
+    let mut payload = vec![VERSION];
+    wire::put(&mut payload, entry);
+    Record { count: 1, payload }
 }
 
 impl Unerased {

@@ -15,6 +15,7 @@ mod memtable;
 mod merge;
 mod read;
 mod scan;
+mod scrub;
 mod segment;
 mod shed;
 mod shelf;
@@ -25,6 +26,7 @@ mod tables;
 
 pub use commit::{Cells, Destination, Mutation, Write};
 pub use read::{Reader, Wait};
+pub use scrub::{Damage, Loss, Part, Reach, Scrub};
 pub use store::{Limits, Stats, Store};
 pub use sweep::Sweep;
 pub use tables::Table;

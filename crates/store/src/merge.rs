@@ -43,8 +43,10 @@ impl Store {
         let state = self.state();
         let crowded = || {
             let by_size = shelves(&state, now).flat_map(|shelf| {
-                let mergeable =
-                    shelf.into_iter().filter(|s| s.home.table != Table::History || s.bytes < SETTLED_BYTES);
+                let mergeable = shelf.into_iter().filter(|segment| {
+                    (segment.home.table != Table::History || segment.bytes < SETTLED_BYTES)
+                        && !segment.is_suspect.load(Ordering::Relaxed)
+                });
                 group_by(mergeable, |segment| (segment.bytes / SMALL_BYTES).checked_ilog(FAN_IN as u64))
             });
             by_size.filter(|inputs| inputs.len() >= FAN_IN).max_by_key(Vec::len).map(at_most_one_merge)
@@ -61,14 +63,15 @@ impl Store {
     /// or is deleted.
     pub fn compact(&self, now: Timestamp) -> io::Result<()> {
         self.flush(now)?;
-        // It may hold readings that have been deleted since.
+        // They may hold readings that have been deleted since.
         self.log.lock().remove_damaged()?;
+        self.remove_set_aside()?;
         let passes = &mut *self.merging.lock();
         // A pass that is under way knows nothing of later deletes, so it begins again. One pass is enough.
         passes.erasure = None;
         while self.erase_once(passes, true, now)? && passes.erasure.is_some() {}
         // Segments flushed from here on do not count, or steady writing would keep this going forever.
-        let began = State { memtables: Vec::new(), segments: self.state().segments.clone() };
+        let began = State { memtables: Vec::new(), ..State::clone(&self.state()) };
         let mut shelves: Vec<_> =
             shelves(&began, now).filter(|shelf| shelf[0].home.table == Table::History).collect();
         while let Some(mut shelf) = shelves.pop() {

@@ -12,6 +12,7 @@ use longhaul_core::{
 };
 
 use crate::scan::{Access, Scan};
+use crate::segment::with_remedy;
 use crate::store::State;
 use crate::{Destination, Store, Table};
 
@@ -63,7 +64,7 @@ impl Reader<'_> {
         let (state, mut deletions) =
             (self.store.state(), self.store.deletions(&self.from.keyspace, &query.device));
         deleted.iter().for_each(|&deletion| Arc::make_mut(&mut deletions).add(deletion));
-        let mut scan = self.scan(&state, Table::History);
+        let mut scan = self.scan(&state, Table::History)?;
         let mut walk = scan.walk(&query.device, &query.metrics, query.times).for_reader(
             query.order,
             Some(now),
@@ -84,7 +85,7 @@ impl Reader<'_> {
 
     pub fn devices(&self, query: &DeviceQuery) -> io::Result<Vec<DeviceId>> {
         let state = self.store.state();
-        let (mut scan, mut devices) = (self.scan(&state, Table::Buckets), Vec::new());
+        let (mut scan, mut devices) = (self.scan(&state, Table::Buckets)?, Vec::new());
         let mut next = scan.next_device(Bound::Included((&query.first).max(&query.prefix)))?;
         while let Some(device) =
             next.filter(|device| devices.len() < query.limit && device.starts_with(&query.prefix))
@@ -107,7 +108,7 @@ impl Reader<'_> {
     /// The cells of [`Table::Latest`], whether or not they are live.
     pub fn latest(&self, query: &LatestQuery) -> io::Result<Page<Held>> {
         let state = self.store.state();
-        let (mut scan, mut page, mut previous) = (self.scan(&state, Table::Latest), Page::default(), None);
+        let (mut scan, mut page, mut previous) = (self.scan(&state, Table::Latest)?, Page::default(), None);
         while let Some(device) = next_device(&mut scan, query, previous.as_ref())? {
             if self.owns.is_none_or(|owns| owns(Token::of_device(&self.from.keyspace, &device))) {
                 for Series { metric, mut cells } in scan.newest(&device, &query.metrics)? {
@@ -132,7 +133,7 @@ impl Reader<'_> {
     ) -> io::Result<Page<Held>> {
         let is_shown =
             |metric: &MetricName, cell: &Cell| !query.was_sent(cell.time, metric) && is_shown(cell);
-        let mut scan = self.scan(state, table);
+        let mut scan = self.scan(state, table)?;
         let mut walk = scan.walk(&query.device, &query.metrics, query.remaining()).for_reader(
             query.order,
             live_at,
@@ -155,10 +156,13 @@ impl Reader<'_> {
         Ok(page)
     }
 
-    fn scan<'s>(&'s self, state: &'s State, table: Table) -> Scan<'s> {
+    fn scan<'s>(&'s self, state: &'s State, table: Table) -> io::Result<Scan<'s>> {
+        if let Some((_, cause)) = state.unopened.first() {
+            return Err(with_remedy(&io::Error::new(io::ErrorKind::InvalidData, &**cause)));
+        }
         let cache = &self.store.cache;
         let access = if self.wait == Wait::Never { Access::CachedOnly(cache) } else { Access::Cached(cache) };
-        Scan::new(&self.from.keyspace, table, &state.memtables, &state.segments, access)
+        Ok(Scan::new(&self.from.keyspace, table, &state.memtables, &state.segments, access))
     }
 
     /// Bounds on the lapsed cells of history that are not vouched for.

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use longhaul_core::{Deletions, HybridClock, KeyspaceName, MICROS_PER_SECOND, Stamp, Timestamp};
-use longhaul_log::{Disk, Item, Log, Position, Tail, View};
+use longhaul_log::{Disk, Item, Log, Position, Tail, View, if_found, is_damage};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
-use crate::deleted::Deleted;
+use crate::deleted::{self, Deleted};
 use crate::manifest::{self, Manifest};
 use crate::memtable::Memtable;
 use crate::merge::Passes;
@@ -81,8 +81,8 @@ pub struct Store {
     log_view: View,
     /// Held through a flush. It holds where the log takes over from the frozen memtable, if there is one.
     frozen_until: Mutex<Option<Position>>,
-    manifest: Mutex<Manifest>,
-    manifest_path: PathBuf,
+    pub(crate) manifest: Mutex<Manifest>,
+    pub(crate) manifest_path: PathBuf,
     damaged: u64,
 }
 
@@ -92,6 +92,8 @@ pub(crate) struct State {
     /// The one that takes writes, and then the frozen one while it is flushed.
     pub(crate) memtables: Vec<Arc<RwLock<Memtable>>>,
     pub(crate) segments: Vec<Arc<Segment>>,
+    /// Segments whose footers are damaged, by number and with the cause. Any answer might lack their readings.
+    pub(crate) unopened: Vec<(u64, String)>,
 }
 
 impl State {
@@ -120,13 +122,14 @@ impl Store {
                 return Err(io::Error::new(ErrorKind::NotFound, message));
             }
         };
-        let mut segments = Vec::new();
+        let (mut segments, mut unopened) = (Vec::new(), Vec::new());
         for &number in &manifest.segments {
             match Segment::open(&*disk, &segment_dir, number) {
                 Ok(segment) => segments.push(Arc::new(segment)),
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     tracing::error!("{error}: its readings are missing")
                 }
+                Err(error) if is_damage(&error) => unopened.push((number, error.to_string())),
                 Err(error) => return Err(error),
             }
         }
@@ -134,7 +137,7 @@ impl Store {
         let log = Log::open(disk.clone(), &dir.join("log"), limits.log_segment_bytes, tail)?;
         let mut clock = HybridClock::after(manifest.highest_stamp);
         let (memtable, lost) = replay(log.view(), manifest.replay_from, &mut clock)?;
-        let deleted = Deleted::open(disk.clone(), &dir.join("deletes"), manifest.erased, &mut clock)?;
+        let deleted = Deleted::open(disk.clone(), &dir.join(deleted::DIR_NAME), manifest.erased, &mut clock)?;
 
         // With the manifest surely on disk, files that it does not list are a merge's inputs or an
         // unfinished output, and hold nothing that is not elsewhere.
@@ -156,7 +159,11 @@ impl Store {
             vouched: AtomicU64::new(u64::MAX),
             deleted,
             no_deletions: Arc::default(),
-            state: Mutex::new(Arc::new(State { memtables: vec![Arc::new(RwLock::new(memtable))], segments })),
+            state: Mutex::new(Arc::new(State {
+                memtables: vec![Arc::new(RwLock::new(memtable))],
+                segments,
+                unopened,
+            })),
             clock: Mutex::new(clock),
             log_view: log.view().clone(),
             log: Mutex::new(log),
@@ -335,11 +342,14 @@ impl Store {
             }
         });
         drop(manifest);
-        for table in revised {
-            self.revisions[table as usize].fetch_add(1, Ordering::SeqCst);
-        }
+        revised.into_iter().for_each(|table| self.revise(table));
         // All that they held and that still matters is in the segments that the manifest lists.
-        inputs.iter().try_for_each(|input| self.disk.remove(&segment::path(&self.segment_dir, input.number)))
+        let mut paths = inputs.iter().map(|input| segment::path(&self.segment_dir, input.number));
+        paths.try_for_each(|path| if_found(self.disk.remove(&path)).map(drop))
+    }
+
+    pub(crate) fn revise(&self, table: Table) {
+        self.revisions[table as usize].fetch_add(1, Ordering::SeqCst);
     }
 
     pub(crate) fn note_erased(&self, erased: Position) -> io::Result<()> {
@@ -373,7 +383,7 @@ impl Store {
         self.install(outputs, &[], Some(until))
     }
 
-    fn change_state(&self, change: impl FnOnce(&mut State)) {
+    pub(crate) fn change_state(&self, change: impl FnOnce(&mut State)) {
         change(Arc::make_mut(&mut self.state.lock()));
     }
 }

@@ -1,11 +1,14 @@
-//! `cargo xtask`: benchmarks, and the suites that need outside programs, data or root.
+//! `cargo xtask`: packages, benchmarks, and the suites that need outside programs, data or root.
 
+mod arm;
 mod bench;
 mod broker;
 mod cassandra;
 mod clients;
 mod clocks;
+mod dist;
 mod firmware;
+mod manual;
 mod partition;
 mod payloads;
 mod plant;
@@ -24,6 +27,12 @@ use longhaul_tests::Programs;
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
 enum Task {
+    /// Build tarballs and Debian packages in target/dist. Needs rustup, Python and dpkg-deb
+    Dist(dist::Args),
+    /// Run the ARM gateways under QEMU, through a kill and into a node. Needs qemu-user and Debian's ARM C libraries
+    Arm,
+    /// Install the packages on throw-away hosts, and run the manual's commands there. Needs root
+    Manual,
     /// Measure the gateway beside Mosquitto, and then the node
     Bench(bench::Args),
     /// Run the README's commands, and drive a gateway with mosquitto_pub
@@ -51,6 +60,9 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Dist(args) => dist::run(&args),
+        Task::Arm => arm::run(&build()?),
+        Task::Manual => manual::run(&build()?),
         Task::Bench(args) => bench::run(&build()?, &args),
         Task::Clients => clients::run(&build()?),
         Task::Broker(args) => broker::run(&build()?, &args),
@@ -81,7 +93,7 @@ fn cargo() -> Command {
 }
 
 /// `cargo run` describes this package in variables that build scripts watch, which would rebuild them.
-fn outside_this_package(program: &str) -> Command {
+fn outside_this_package(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     let describes_xtask =
         |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");

@@ -1,7 +1,7 @@
 //! Real sensor data through an outage and a crash, bit for bit. Each file is `time,device,<metric>…`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use longhaul_tests::{Cluster, Programs, Version};
@@ -19,14 +19,24 @@ type Expected = BTreeMap<String, BTreeMap<(i64, String), Exact>>;
 
 /// `backend` has the settings that choose one, and is empty for the embedded store.
 pub(crate) fn run(programs: &Programs, backend: &[&str]) -> Result<()> {
-    let Some(dir) = std::env::var_os("LONGHAUL_DATA") else {
+    let files = files()?;
+    if files.is_empty() {
         println!("real-data: skipped, since LONGHAUL_DATA is not set");
-        return Ok(());
-    };
+    }
+    run_on(programs, backend, &files)
+}
+
+/// None if `LONGHAUL_DATA` is not set.
+pub(crate) fn files() -> Result<Vec<PathBuf>> {
+    let Some(dir) = std::env::var_os("LONGHAUL_DATA") else { return Ok(Vec::new()) };
     let mut files: Vec<_> = std::fs::read_dir(&dir)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
     files.retain(|path| path.extension().is_some_and(|extension| extension == "csv"));
     files.sort();
     ensure!(!files.is_empty(), "{dir:?} holds no CSV file");
+    Ok(files)
+}
+
+pub(crate) fn run_on(programs: &Programs, backend: &[&str], files: &[PathBuf]) -> Result<()> {
     files
         .iter()
         .try_for_each(|path| round_trip(programs, backend, path).with_context(|| path.display().to_string()))

@@ -144,8 +144,11 @@ fn device_ca(config: &Config) -> Result<Authority> {
 
 fn edit(path: &Path, change: impl FnOnce(&mut List) -> Result<()>) -> Result<()> {
     // A script may add many at once.
-    let lock =
-        std::fs::File::create(path.with_added_extension("lock")).and_then(|file| file.lock().map(|()| file));
+    // It may be root's, and reading is enough to lock it.
+    let lock = path.with_added_extension("lock");
+    let lock = std::fs::File::open(&lock)
+        .or_else(|_| std::fs::File::create(&lock))
+        .and_then(|file| file.lock().map(|()| file));
     let _lock = lock.with_context(|| format!("cannot write beside {}", path.display()))?;
     let mut list = devices::read(path)?;
     change(&mut list)?;

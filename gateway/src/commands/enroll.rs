@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use longhaul_codec::greeting::{Greeting, Welcome};
-use longhaul_console::{Files, LOOPBACK_HOSTS, own_key, say};
+use longhaul_console::{Files, LOOPBACK_HOSTS, data_dir_setting, own_key, say};
 use longhaul_core::{Keyspaces, Timestamp};
 use longhaul_daemon::{ConfigArgs, split_addresses};
 use longhaul_tls::{Authority, Certificate, Identity, Purpose, SecretHash, Token, new_secret};
@@ -35,6 +35,9 @@ pub(super) struct Args {
     /// gateway a new key, name its --config instead
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// Where its data goes instead
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
     /// The address that devices reach this board at
     #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into())]
     listen: IpAddr,
@@ -77,6 +80,7 @@ async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
         args.listen
     );
     ensure!(args.http_port != args.mqtts_port, "--http-port and --mqtts-port must differ");
+    let data_dir = data_dir_setting(args.data_dir.as_deref())?;
     let (beside, name) = (|name: &str| config.with_file_name(name), &token.name);
     let leftovers = Vec::from_iter(FILES.map(beside).into_iter().filter(|path| path.exists()));
     if let Some(foreign) = leftovers.first().filter(|_| !beside("uplink.key").exists()) {
@@ -113,6 +117,7 @@ async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
             name,
             keyspace: keyspace.main(),
             hash,
+            data_dir: &data_dir,
             listen,
             plain: None,
             authorities: "",

@@ -6,6 +6,7 @@ mod enroll;
 mod explain;
 mod status;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -13,6 +14,8 @@ use clap::{Parser, Subcommand};
 use longhaul_daemon::ConfigArgs;
 
 use crate::Gateway;
+
+const PACKAGED_CONFIG: &str = "/etc/longhaul-gateway/gateway.toml";
 
 /// Takes readings from devices over MQTT, keeps them on disk, and forwards them to a Longhaul cluster.
 ///
@@ -22,9 +25,10 @@ use crate::Gateway;
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The TOML config file, such as one that `enroll` or `longhaul init` wrote
+    /// The TOML config file, such as one that `enroll` or `longhaul init` wrote [default for commands:
+    /// /etc/longhaul-gateway/gateway.toml]
     #[arg(long, value_name = "FILE", env = "LONGHAUL_GATEWAY_CONFIG", global = true)]
-    config: Option<std::path::PathBuf>,
+    config: Option<PathBuf>,
     /// Override a key with a TOML value, as in --set 'spool.max_bytes="2GiB"'
     #[arg(long, value_name = "KEY=VALUE", global = true)]
     set: Vec<String>,
@@ -56,7 +60,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { command, config, set }: Cli) -> Result<()> {
-    let args = config.map(|config| ConfigArgs { config, set });
+    let may_default = !matches!(command, None | Some(Command::Enroll(_)));
+    // One that this user may not read is named too, so that the error says so.
+    let packaged =
+        Some(PathBuf::from(PACKAGED_CONFIG)).filter(|path| may_default && path.try_exists().unwrap_or(true));
+    let args = config.or(packaged).map(|config| ConfigArgs { config, set });
     let args = args.ok_or_else(|| anyhow::anyhow!("say which gateway: --config FILE"));
     // One thread serves all sockets, which leaves a small board's other cores to the disk and the uplink.
     let runtime =
@@ -64,7 +72,9 @@ fn run(Cli { command, config, set }: Cli) -> Result<()> {
     match command {
         None => runtime.block_on(async {
             let stop = longhaul_daemon::become_daemon()?;
-            Gateway::from_args(&args?)?.run(stop).await
+            let gateway = Gateway::from_args(&args?)?;
+            longhaul_daemon::announce_ready();
+            gateway.run(stop).await
         }),
         Some(Command::Enroll(enroll)) => {
             runtime.block_on(enroll::run(enroll, args.ok().map(|args| args.config)))

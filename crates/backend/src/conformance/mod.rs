@@ -1,6 +1,7 @@
 //! The behaviour that every backend shares. [`run`] panics at the first difference.
 
 mod aggregates;
+mod backup;
 mod differential;
 
 use longhaul_codec::uplink::{Outcome, Verdict};
@@ -45,6 +46,7 @@ pub async fn run(backend: &dyn Backend, dc: &str, replicas: &[(&str, u32)], now:
         .await;
     Case { keyspace: month.clone(), ..case("tallies") }.aggregates_take_live_readings_alone().await;
     case("listed").every_device_with_readings_is_listed().await;
+    case("saved").cells_and_deletions_can_be_copied(create("copy", "forever", "7d", replicas).await).await;
     case("fleet").a_fleet_is_paged_in_order_of_name().await;
     Case { keyspace: month, ..case("levels") }.a_level_is_never_pretended().await;
     case("catalog").the_catalog_keeps_its_rules(dc).await;
@@ -340,7 +342,7 @@ impl Case<'_> {
             Ok(())
         );
         let keyspaces = &self.backend.catalog().expect("a catalog").keyspaces;
-        assert_eq!((keyspaces.len(), &keyspaces[&name]), (4, &Keyspace { ttl, ..self.keyspace.clone() }));
+        assert_eq!((keyspaces.len(), &keyspaces[&name]), (5, &Keyspace { ttl, ..self.keyspace.clone() }));
         let again = self.backend.change(Change::CreateKeyspace(self.keyspace.clone())).await;
         assert!(matches!(again, Err(Error::Exists(_))), "{again:?}");
         let grant = Grant { name: "ci".into(), role: Role::Read, keyspaces: [].into(), created: self.now };

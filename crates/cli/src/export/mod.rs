@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use longhaul_codec::{Block, Readings};
-use longhaul_console::{Server, bytes_of, put_bytes, say};
+use longhaul_console::{Server, put_bytes, say};
 use serde_json::json;
 
 use crate::client;
 use crate::selection::{Params, Series, Times, given};
-use crate::transfer::{counted, patiently};
+use crate::transfer::{counted, each_page, spinner};
 
 const PAGE_READINGS: usize = 50_000;
 
@@ -64,8 +64,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     // A wrong address, token or flag shows at once, and is not waited out.
     let untimed = given([("untimed", Some("true".into())), ("limit", Some("1".into()))]);
     server.get("/v1/readings", &[params.clone(), vec![("limit", "1".into())]].concat())?;
-    let progress =
-        ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {human_pos} readings")?);
+    let progress = spinner()?;
 
     let files = std::thread::scope(|scope| {
         let ranges = Vec::from_iter((1..=args.parallel).map(|number| {
@@ -112,21 +111,11 @@ fn fetch(
     progress: &ProgressBar,
 ) -> Result<()> {
     params.extend([("format", "block".into()), ("limit", PAGE_READINGS.to_string())]);
-    let mut cursor = None;
-    loop {
-        let params = [params.clone(), given([("cursor", cursor)])].concat();
-        let body;
-        (cursor, body) = patiently(progress, || {
-            let response = server.open("/v1/readings", &params)?;
-            let next = response.headers().get("longhaul-next").map(|next| next.to_str().map(str::to_owned));
-            Ok((next.transpose()?, bytes_of(response)?))
-        })?;
+    each_page(server, "/v1/readings", &params, progress, |_, body| {
         let readings = Block::decode(body.into())?.into_readings();
         progress.inc(readings.count() as u64);
-        if pages.send(Ok(readings)).is_err() || cursor.is_none() {
-            return Ok(());
-        }
-    }
+        Ok(pages.send(Ok(readings)).is_ok())
+    })
 }
 
 /// The file gets its name once it is whole, and never another file's.

@@ -1,6 +1,7 @@
 //! The node's HTTP API.
 
 mod admin;
+mod backup;
 mod body;
 mod gateways;
 mod influx;
@@ -46,5 +47,10 @@ pub(crate) fn routes(node: Arc<Shared>) -> Router {
         .route("/v1/ring/replace", post(ring::replace))
         .route("/v1/ring/recover", post(ring::recover))
         .route("/v1/repair", post(ring::repair))
+        .route("/v1/verify", post(ring::verify))
+        .route("/v1/backup/catalog", get(backup::catalog))
+        .route("/v1/backup/readings", get(backup::readings))
+        .route("/v1/backup/deletions", get(backup::deletions))
+        .route("/v1/restore", post(backup::restore))
         .with_state(node)
 }

@@ -2,10 +2,11 @@
 
 use axum::Json;
 use axum::body::Body;
+use axum::http::Uri;
 use longhaul_backend::Role;
 use longhaul_formats::Rfc3339;
-use longhaul_http::Problem;
-use longhaul_ring::Ring;
+use longhaul_http::{Params, Problem};
+use longhaul_ring::{Ring, Verified};
 use serde::Deserialize;
 use serde_json::{Map, json};
 
@@ -107,6 +108,23 @@ pub(super) async fn repair(caller: Caller) -> Answer {
     Ok(Json(
         json!({"nodes": Vec::from_iter(nodes.into_iter().map(|(name, fetched)| json!({"name": name, "fetched": fetched})))}),
     ))
+}
+
+pub(super) async fn verify(caller: Caller, uri: Uri) -> Answer {
+    caller.require(Role::Admin, None)?;
+    let mut params = Params::of(&uri);
+    let gives_up = params.optional("give_up")?.unwrap_or(false);
+    params.finish()?;
+    let nodes =
+        ring(&caller)?.verify(gives_up).await.map_err(problem)?.into_iter().map(
+            |(name, result)| match result {
+                Ok(Verified { segments, bytes, damage }) => {
+                    json!({"name": name, "segments": segments, "bytes": bytes, "damage": damage})
+                }
+                Err(error) => json!({"name": name, "error": error.to_string()}),
+            },
+        );
+    Ok(Json(json!({"nodes": Vec::from_iter(nodes)})))
 }
 
 fn member(caller: &Caller) -> Result<&Member, Problem> {

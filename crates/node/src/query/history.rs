@@ -2,7 +2,7 @@
 
 use futures_util::future::try_join_all;
 use longhaul_backend::{Aggregate, Error, Windows};
-use longhaul_codec::DeviceReadings;
+use longhaul_codec::{DeviceReadings, Readings};
 use longhaul_core::{DeviceId, Devices, Filter, Metrics, Order, RangeQuery, Reading, TimeRange, Token};
 use longhaul_http::cursor;
 
@@ -24,7 +24,17 @@ pub(super) struct HistoryQuery {
     /// The first device of the page, and how far the page before has come in it.
     pub(super) start: (String, Option<Mark>),
     pub(super) limit: usize,
-    pub(super) is_bulk: bool,
+    pub(super) form: Form,
+}
+
+/// How readings come. The last two are oldest first, and their pages may pass the limit.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Rows,
+    /// By series, where that is quicker.
+    Bulk,
+    /// By series, and as they are stored.
+    Cells,
 }
 
 /// One of several equal ranges of tokens, from 0.
@@ -124,8 +134,14 @@ impl Target {
         found: &mut Found,
     ) -> Result<bool, Error> {
         let Self { node, keyspace, level } = self;
+        if query.form == Form::Cells {
+            let page = node.backend.cells(keyspace, *level, range.clone()).await?;
+            range.after = page.readings.last().map(|last| (last.cell.time, last.metric.clone()));
+            Readings::from_iter(page.readings).devices.into_iter().for_each(|held| found.add_bulk(held));
+            return Ok(page.more);
+        }
         // A share's bulk must come before its rows, since those past the limit are cut off.
-        if query.is_bulk
+        if query.form == Form::Bulk
             && found.readings.is_empty()
             && let Some((mut series, has_more)) =
                 node.backend.columns(keyspace, *level, range.clone()).await?

@@ -17,8 +17,8 @@ use longhaul_http::{Params, Problem};
 use tokio::time::Instant;
 
 use crate::caller::{Caller, Target, problem};
-use history::HistoryQuery;
 pub(crate) use history::history_cursor;
+use history::{Form, HistoryQuery};
 pub(crate) use params::filter;
 
 /// A search that has taken this long gives a short page, and the cursor to go on from.
@@ -39,7 +39,7 @@ enum Question {
 
 pub(crate) struct Answer {
     pub(crate) readings: Vec<Reading>,
-    /// More readings, if the query is [`Query::in_bulk`].
+    /// More readings, if the query is [`Query::in_bulk`] or [`Query::cells`].
     pub(crate) bulk: Vec<DeviceReadings>,
     pub(crate) next: Option<String>,
 }
@@ -70,10 +70,18 @@ impl Query {
         params.finish().map(|()| Self { caller, target, question })
     }
 
+    /// All of a keyspace's cells, which come as bulk.
+    pub(crate) fn cells(caller: Caller, target: Target, mut params: Params) -> Result<Self, Problem> {
+        let question = Question::History(Box::new(params::cells_query(&mut params)?));
+        params.finish().map(|()| Self { caller, target, question })
+    }
+
     /// Lets history come by series where that is quicker. Pages are then oldest first, and may pass their limit.
     pub(crate) fn in_bulk(mut self) -> Self {
-        if let Question::History(query) = &mut self.question {
-            query.is_bulk = query.order == Order::OldestFirst;
+        if let Question::History(query) = &mut self.question
+            && query.order == Order::OldestFirst
+        {
+            query.form = Form::Bulk;
         }
         self
     }

@@ -1,11 +1,11 @@
 //! The parameters of queries.
 
 use longhaul_backend::{Aggregate, Period, Windows};
-use longhaul_core::{Comparison, Filter, Order, TimeRange, Value};
+use longhaul_core::{Comparison, Devices, Filter, Metrics, Order, TimeRange, Value};
 use longhaul_formats::{Zone, parse_value};
 use longhaul_http::{Params, Problem};
 
-use super::history::{CURSOR, HistoryQuery, Part};
+use super::history::{CURSOR, Form, HistoryQuery, Part};
 
 const MOST_PARTS: u16 = 1024;
 
@@ -36,6 +36,21 @@ pub(super) fn history_query(params: &mut Params) -> Result<HistoryQuery, Problem
         "desc" => Ok(Order::NewestFirst),
         _ => Err("use asc or desc"),
     })?;
+    let (order, filter) = (order.unwrap_or_default(), filter(params)?);
+    Ok(HistoryQuery {
+        devices,
+        metrics,
+        times,
+        order,
+        filter,
+        summary,
+        form: Form::Rows,
+        ..cells_query(params)?
+    })
+}
+
+/// Takes only what says which page of which part is wanted.
+pub(super) fn cells_query(params: &mut Params) -> Result<HistoryQuery, Problem> {
     let part = params.optional_with("part", |text| {
         let numbers = text
             .split_once('/')
@@ -49,16 +64,16 @@ pub(super) fn history_query(params: &mut Params) -> Result<HistoryQuery, Problem
         return Err(Problem::bad_request("`cursor` is not one that this call gave"));
     }
     Ok(HistoryQuery {
-        devices,
+        devices: Devices::Prefix(String::new()),
         part: part.unwrap_or(Part::WHOLE),
-        metrics,
-        times,
-        order: order.unwrap_or_default(),
-        filter: filter(params)?,
-        summary,
+        metrics: Metrics::default(),
+        times: TimeRange::ALL,
+        order: Order::OldestFirst,
+        filter: Filter::default(),
+        summary: None,
         start,
         limit: params.limit()?,
-        is_bulk: false,
+        form: Form::Cells,
     })
 }
 

@@ -58,6 +58,10 @@ impl Consensus {
         Ok(Self { file, running: Mutex::default(), amending: Default::default() })
     }
 
+    pub(crate) fn scrub(&self) -> io::Result<Option<String>> {
+        self.file.scrub()
+    }
+
     /// The leader as far as this node knows, and the voters.
     pub(crate) fn leader_and_voters(&self, epoch: Epoch) -> (Option<NodeId>, Vec<NodeId>) {
         let Ok(metrics) = self.raft_of(epoch).map(|raft| raft.metrics()) else { return (None, Vec::new()) };

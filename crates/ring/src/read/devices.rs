@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use longhaul_backend::Error;
 use longhaul_codec::Readings;
-use longhaul_core::{Deletions, DeviceId, DeviceQuery, KeyspaceName, Order};
+use longhaul_core::{Deletion, Deletions, DeviceId, DeviceQuery, KeyspaceName, Order};
 use longhaul_store::{Reader, Wait};
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::message::{Context, Failure};
+use crate::repair::FetchDeletions;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct AskDevices(KeyspaceName, DeviceQuery);
@@ -46,6 +47,26 @@ impl Plan {
             }
         }
         Ok(found)
+    }
+
+    pub(crate) async fn list_deletions(
+        &self,
+        after: Option<&DeviceId>,
+    ) -> Result<Vec<(DeviceId, Deletion)>, Failure> {
+        let ranges = Vec::from_iter(self.placement().distinct_ranges());
+        let pages =
+            self.gather(&ranges, FetchDeletions::all(self.from.keyspace.clone(), after.cloned()), 0).await?;
+        let ends = pages.iter().filter(|(_, page)| page.more).filter_map(|(_, page)| page.deletions.last());
+        let (horizon, mut merged) = (ends.map(|(device, _)| device).min(), BTreeMap::<_, Deletions>::new());
+        for (device, span) in pages.iter().flat_map(|(_, page)| &page.deletions) {
+            if horizon.is_none_or(|last| device <= last) {
+                merged.entry(device).or_default().add(*span);
+            }
+        }
+        let spans = merged
+            .into_iter()
+            .flat_map(|(device, held)| held.to_vec().into_iter().map(|span| (device.clone(), span)));
+        Ok(spans.collect())
     }
 }
 

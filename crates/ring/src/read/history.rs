@@ -86,16 +86,15 @@ impl Plan {
         ranges: &[Range],
         deletions: &Deletions,
     ) -> Result<(), Failure> {
-        let limit = query.limit;
+        let (limit, with_masks) = (query.limit, self.shows_masks || self.compares_replicas());
         query.limit = limit + 1 - page.readings.len();
         loop {
-            let mut merged = self
-                .ask(ranges, Question::History { query: query.clone(), with_masks: self.compares_replicas() })
-                .await?;
+            let mut merged = self.ask(ranges, Question::History { query: query.clone(), with_masks }).await?;
             query.after = merged.cells.last().map(|last| (last.cell.time, last.metric.clone()));
             for held in std::mem::take(&mut merged.cells) {
-                let is_shown =
-                    held.cell.is_live(self.now) && !deletions.cover(&held.cell) && !merged.is_deleted(&held);
+                let is_due =
+                    held.cell.is_live(self.now) || (self.shows_masks && held.cell.lapse() > self.now);
+                let is_shown = is_due && !deletions.cover(&held.cell) && !merged.is_deleted(&held);
                 if is_shown && !page.offer_owned(limit, held) {
                     return Ok(());
                 }

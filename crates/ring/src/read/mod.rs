@@ -39,6 +39,7 @@ pub(crate) struct Plan {
     pub(crate) from: Destination,
     level: Consistency,
     pub(crate) now: Timestamp,
+    shows_masks: bool,
 }
 
 /// Asks a replica for a page of the partitions that it owns.
@@ -75,12 +76,19 @@ impl Node {
     {
         require_read_level(level)?;
         let (from, now) = (self.charter()?.destination(keyspace)?, self.clock.now()?);
-        self.planning(|charter| read(Plan { node: self.clone(), charter, from: from.clone(), level, now }))
-            .await
+        self.planning(|charter| {
+            read(Plan { node: self.clone(), charter, from: from.clone(), level, now, shows_masks: false })
+        })
+        .await
     }
 }
 
 impl Plan {
+    /// Makes history show the expired cells that still hide something, too.
+    pub(crate) fn showing_masks(self) -> Self {
+        Self { shows_masks: true, ..self }
+    }
+
     pub(crate) fn placement(&self) -> Placement<'_> {
         self.charter.reading().placement(&self.from.keyspace)
     }

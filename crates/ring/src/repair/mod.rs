@@ -78,6 +78,12 @@ impl Default for Repair {
     }
 }
 
+impl Repair {
+    fn count_fetched(&self, readings: u64) {
+        self.fetched.fetch_add(readings, Ordering::Relaxed);
+    }
+}
+
 impl Node {
     pub(crate) async fn keep_repairing(self: Arc<Self>) {
         let (mut due, interval) = (BTreeMap::<NodeId, Instant>::new(), self.settings.repair_interval);
@@ -181,9 +187,7 @@ impl Node {
             Compare { keyspace: keyspace.clone(), table, moment, totals: own.iter().map(total).collect() };
         let (differences, windows, spent) =
             (self.call(charter, peer, compare).await?, moment.windows(table), start.elapsed());
-        let moved = |count| {
-            self.repair.fetched.fetch_add(count, Ordering::Relaxed);
-        };
+        let moved = |count| self.repair.count_fetched(count);
         for run in differences.chunk_by(|a, b| windows[a.0].last.plus_micros(1) == windows[b.0].first) {
             // Where the peer has nothing, there is nothing to fetch.
             let differs = |group: usize| {

@@ -3,7 +3,7 @@
 //! cut short goes on where it was.
 
 use std::io;
-use std::ops::Bound;
+use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
 use longhaul_backend::Error;
@@ -74,8 +74,8 @@ pub(crate) struct FetchDeletions {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct DeletionPage {
-    deletions: Vec<(DeviceId, Deletion)>,
-    more: bool,
+    pub(crate) deletions: Vec<(DeviceId, Deletion)>,
+    pub(crate) more: bool,
 }
 
 impl Node {
@@ -92,32 +92,55 @@ impl Node {
             let Listing { slices, next } =
                 self.call(charter, source, List { scope: scope.clone(), from }).await?;
             let (own, of) = (scope.clone(), destination.clone());
-            let mut differing = self.sweep_store(move |store| own.differing(store, &of, slices)).await?;
-            while !differing.is_empty() {
-                let mut bytes = 0;
-                let count = differing
-                    .iter()
-                    .take_while(|slice| (bytes < FETCH_BYTES, bytes += slice.bytes).0)
-                    .count();
-                let mutation = self
-                    .call(
-                        charter,
-                        source,
-                        Fetch { scope: scope.clone(), slices: differing.drain(..count).collect() },
-                    )
-                    .await?;
-                let (bytes, write) = (
-                    mutation.encoded_size(),
-                    Share::Encoded(mutation).decode(destination.clone(), &self.tasks).await?,
-                );
-                let count = write.count() as u64;
-                self.commit(destination.clone(), Share::Decoded(write), self.clock.now()?).await?;
-                moved(if scope.table == Table::History { count } else { 0 });
-                self.throttle(bytes).await;
-            }
+            let differing = self.sweep_store(move |store| own.differing(store, &of, slices)).await?;
+            self.fetch(charter, source, &scope, differing, moved).await?;
             let Some(next) = next else { return Ok(()) };
             from = Some(next);
         }
+    }
+
+    /// Fetches all that the source has of these devices, for a node that cannot read its own copy to compare.
+    pub(crate) async fn pull_unseen(
+        self: &Arc<Self>,
+        charter: &Arc<Charter>,
+        source: NodeId,
+        scope: Scope,
+        devices: &RangeInclusive<DeviceId>,
+    ) -> Result<(), Failure> {
+        let mut from = Some((devices.start().clone(), scope.times.first));
+        while from.as_ref().is_some_and(|(device, _)| devices.contains(device)) {
+            let Listing { mut slices, next } =
+                self.call(charter, source, List { scope: scope.clone(), from }).await?;
+            slices.retain(|slice| devices.contains(&slice.device));
+            self.fetch(charter, source, &scope, slices, &|count| self.repair.count_fetched(count)).await?;
+            from = next;
+        }
+        Ok(())
+    }
+
+    async fn fetch(
+        self: &Arc<Self>,
+        charter: &Arc<Charter>,
+        source: NodeId,
+        scope: &Scope,
+        mut slices: Vec<Slice>,
+        moved: &(impl Fn(u64) + Sync),
+    ) -> Result<(), Failure> {
+        let destination = charter.destination(&scope.keyspace)?;
+        while !slices.is_empty() {
+            let mut bytes = 0;
+            let count =
+                slices.iter().take_while(|slice| (bytes < FETCH_BYTES, bytes += slice.bytes).0).count();
+            let fetch = Fetch { scope: scope.clone(), slices: slices.drain(..count).collect() };
+            let mutation = self.call(charter, source, fetch).await?;
+            let bytes = mutation.encoded_size();
+            let write = Share::Encoded(mutation).decode(destination.clone(), &self.tasks).await?;
+            let count = write.count() as u64;
+            self.commit(destination.clone(), Share::Decoded(write), self.clock.now()?).await?;
+            moved(if scope.table == Table::History { count } else { 0 });
+            self.throttle(bytes).await;
+        }
+        Ok(())
     }
 
     pub(crate) async fn pull_deletions(
@@ -260,6 +283,10 @@ impl Fetch {
 }
 
 impl FetchDeletions {
+    pub(crate) fn all(keyspace: KeyspaceName, after: Option<DeviceId>) -> Self {
+        Self { keyspace, sums: Box::default(), after }
+    }
+
     pub(crate) async fn serve(self, Context { node, .. }: Context) -> Result<DeletionPage, Error> {
         node.sweep_store(move |store| {
             let (own, mut page) = (deletion_sums(store, &self.keyspace), DeletionPage::default());

@@ -11,6 +11,7 @@ use longhaul_store::{Mutation, Write};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
 
 use crate::hints::Addressee;
 use crate::message::{Context, Failure};
@@ -63,6 +64,7 @@ pub(crate) struct Relayed {
 pub(crate) struct Deliveries {
     room: Mutex<BTreeMap<NodeId, Arc<Semaphore>>>,
     tickets: Mutex<BTreeMap<u64, mpsc::Sender<Report>>>,
+    under_way: TaskTracker,
 }
 
 impl Parcel {
@@ -77,6 +79,11 @@ impl Parcel {
 }
 
 impl Deliveries {
+    pub(crate) async fn finish(&self) {
+        self.under_way.close();
+        self.under_way.wait().await;
+    }
+
     fn room_at(&self, node: NodeId, mutation: &Mutation) -> Result<OwnedSemaphorePermit, Failure> {
         let room =
             self.room.lock().entry(node).or_insert_with(|| Arc::new(Semaphore::new(BEHIND_BYTES))).clone();
@@ -104,7 +111,7 @@ impl Node {
         for (dc, targets) in by_dc {
             let (node, charter, parcel, reports, dc) =
                 (self.clone(), charter.clone(), parcel.clone(), reports.clone(), dc.to_owned());
-            self.tasks.spawn(async move {
+            self.spawn_delivery(async move {
                 let ticket = waits_for_far.then(|| fastrand::u64(..));
                 node.deliveries.tickets.lock().extend(ticket.map(|ticket| (ticket, reports.clone())));
                 let relayed = node
@@ -122,6 +129,10 @@ impl Node {
         }
         self.deliver_near(charter, parcel, Share::Decoded(write), near, &reports).await?;
         Ok(receiver)
+    }
+
+    fn spawn_delivery(&self, delivery: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.deliveries.under_way.track_future(delivery));
     }
 
     /// Delivers a hint, by the layout as it is now.
@@ -175,7 +186,7 @@ impl Node {
         for (target, share) in self.shares(charter, parcel, whole, targets).await? {
             let (node, charter, parcel, reports) =
                 (self.clone(), charter.clone(), parcel.clone(), reports.clone());
-            self.tasks.spawn(async move {
+            self.spawn_delivery(async move {
                 let result = node.apply_at(&charter, target, &parcel, share).await;
                 if result.is_err() && target != node.id {
                     node.hint(Addressee::Node(target), &parcel);

@@ -16,13 +16,15 @@ mod writer;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use fastbloom::BloomFilter;
 use longhaul_codec::{Block, DecodeError, Readings, ReadingsBuilder, wire};
 use longhaul_core::{Bucket, BucketWidth, DeviceId, KeyspaceName, Metrics, TimeRange, Timestamp, Token};
 use longhaul_log::sealed::Format;
-use longhaul_log::{Disk, File};
+use longhaul_log::{Disk, File, is_damage};
 use serde::{Deserialize, Serialize};
 
 use crate::Table;
@@ -52,11 +54,11 @@ struct Footer {
     chunks: Vec<Chunk>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Chunk {
     pub(crate) first: (DeviceId, Timestamp),
     pub(crate) last: (DeviceId, Timestamp),
-    times: TimeRange,
+    pub(crate) times: TimeRange,
     pub(crate) last_lapse: Timestamp,
     offset: u64,
     len: u64,
@@ -72,10 +74,12 @@ pub(crate) struct Segment {
     pub(crate) readings: u64,
     pub(crate) bytes: u64,
     pub(crate) chunks: Vec<Chunk>,
+    /// A read has met damage in it.
+    pub(crate) is_suspect: AtomicBool,
     bloom: BloomFilter,
     path: PathBuf,
     /// Stays open, so that a read that is under way outlives the file's removal.
-    file: Box<dyn File>,
+    file: Arc<dyn File>,
 }
 
 pub(crate) fn path(dir: &Path, number: u64) -> PathBuf {
@@ -89,10 +93,9 @@ pub(crate) fn number_of(name: &str) -> Option<u64> {
 impl Segment {
     pub(crate) fn open(disk: &dyn Disk, dir: &Path, number: u64) -> io::Result<Self> {
         let path = path(dir, number);
-        let file = disk.open(&path)?;
+        let file: Arc<dyn File> = disk.open(&path)?.into();
         let bytes = file.size()?;
         let read_footer = || {
-            let cut_short = || io::Error::new(ErrorKind::InvalidData, "the file is cut short");
             let (mut len, end) = ([0; 4], bytes.checked_sub(4).ok_or_else(cut_short)?);
             file.read_at(&mut len, end)?;
             let start = end.checked_sub(u32::from_le_bytes(len).into()).ok_or_else(cut_short)?;
@@ -101,9 +104,28 @@ impl Segment {
             FORMAT.unseal::<Footer>(&sealed)
         };
         let Footer { home, generation, summary, readings, bloom_hashes, bloom_bits, chunks } =
-            read_footer().map_err(|error| unreadable(&path, &error))?;
+            read_footer().map_err(|error| named(&path, &error))?;
         let bloom = BloomFilter::from_vec(bloom_bits).seed(&0).hashes(bloom_hashes);
-        Ok(Self { number, home, generation, summary, readings, bytes, chunks, bloom, path, file })
+        let is_suspect = AtomicBool::new(false);
+        Ok(Self { number, home, generation, summary, readings, bytes, chunks, is_suspect, bloom, path, file })
+    }
+
+    /// The same file, as if it lacked these chunks.
+    pub(crate) fn without(&self, left_out: &[usize]) -> Self {
+        let kept = self.chunks.iter().enumerate().filter(|(index, _)| left_out.binary_search(index).is_err());
+        Self {
+            home: self.home.clone(),
+            chunks: kept.map(|(_, chunk)| chunk.clone()).collect(),
+            is_suspect: AtomicBool::new(false),
+            bloom: self.bloom.clone(),
+            path: self.path.clone(),
+            file: self.file.clone(),
+            ..*self
+        }
+    }
+
+    pub(crate) fn forget_cached(&self) {
+        self.file.forget_cached();
     }
 
     /// `false` if the segment certainly has none of these readings.
@@ -160,25 +182,37 @@ impl Segment {
         index: usize,
         decode: impl FnOnce(Vec<Bytes>) -> Result<T, DecodeError>,
     ) -> io::Result<T> {
+        let bytes = self.checked_bytes(index).map_err(|error| with_remedy(&error))?;
+        let decoded = wire::take(&mut &bytes[..]).and_then(decode);
+        decoded.map_err(|error| named(&self.path, &error.into()))
+    }
+
+    pub(crate) fn checked_bytes(&self, index: usize) -> io::Result<Vec<u8>> {
         let chunk = &self.chunks[index];
         let mut bytes = vec![0; chunk.len as usize];
-        self.file.read_at(&mut bytes, chunk.offset)?;
-        let checked = || {
-            if crc32fast::hash(&bytes) != chunk.crc {
-                return Err(io::Error::new(ErrorKind::InvalidData, "a chunk's checksum does not match"));
-            }
-            Ok(decode(wire::take(&mut &bytes[..])?)?)
+        let error = match self.file.read_at(&mut bytes, chunk.offset) {
+            Ok(()) if crc32fast::hash(&bytes) == chunk.crc => return Ok(bytes),
+            Ok(()) => io::Error::new(ErrorKind::InvalidData, "a chunk's checksum does not match"),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => cut_short(),
+            Err(error) => error,
         };
-        checked().map_err(|error| unreadable(&self.path, &error))
+        self.is_suspect.fetch_or(is_damage(&error), Ordering::Relaxed);
+        Err(named(&self.path, &error))
     }
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> io::Error {
-    let remedy = match error.kind() {
-        ErrorKind::InvalidData => {
-            ". Restore the file, or move it away and restart to go on without its readings"
-        }
-        _ => "",
-    };
-    io::Error::new(error.kind(), format!("{}: {error}{remedy}", path.display()))
+fn cut_short() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "the file is cut short")
+}
+
+/// All kinds of damage become [`ErrorKind::InvalidData`].
+fn named(path: &Path, error: &io::Error) -> io::Error {
+    let kind = if is_damage(error) { ErrorKind::InvalidData } else { error.kind() };
+    let (path, cause) = (format!("{}: ", path.display()), error.to_string());
+    io::Error::new(kind, format!("{path}{}", cause.trim_start_matches(&path)))
+}
+
+pub(crate) fn with_remedy(error: &io::Error) -> io::Error {
+    let remedy = if is_damage(error) { ". Run `longhaul verify`" } else { "" };
+    io::Error::new(error.kind(), format!("{error}{remedy}"))
 }

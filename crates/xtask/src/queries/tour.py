@@ -95,6 +95,7 @@ def ring(api: Api, name: str) -> None:
     done, missing = (200, 404) if api.cluster.is_ring else (400, 400)
     api.call("GET /v1/ring", done)
     api.call("POST /v1/repair", done)
+    api.call("POST /v1/verify", done)
     api.call(
         "POST /v1/ring/invitations", missing, json={"name": name, "replaces": name}
     )
@@ -103,4 +104,12 @@ def ring(api: Api, name: str) -> None:
     api.call("POST /v1/ring/recover", 400, json={"lost": [name]})
 
 
-STAGES = [readings, line_protocol, node, keyspaces, tokens, gateways, ring]
+def backup(api: Api, name: str) -> None:
+    for kind in ("catalog", "deletions", "readings"):
+        api.call(f"GET /v1/backup/{kind}", 200)
+        piece = api.cluster.send("GET", f"/v1/backup/{kind}").content
+        api.call("POST /v1/restore", 200, data=piece)
+    api.call("POST /v1/restore", 400, data=name)
+
+
+STAGES = [readings, line_protocol, node, keyspaces, tokens, gateways, ring, backup]

@@ -1,60 +1,19 @@
-//! `longhaul init`: all the files of a loopback cluster.
-
-use std::path::PathBuf;
+//! A cluster on this machine alone, with anonymous publishing and one token for everything.
 
 use anyhow::{Result, ensure};
-use longhaul_console::{Files, LOOPBACK_HOSTS, say};
-use longhaul_core::{KeyspaceName, Keyspaces};
+use longhaul_console::{Files, LOOPBACK_HOSTS};
 use longhaul_gateway::{DEVICES_FILE, GatewayToml};
 use longhaul_tls::{Authority, Identity, Purpose, SecretHash, new_secret};
 
+use super::{Args, NODE_PORTS, check_name};
 use crate::node_config::NodeConfig;
 use crate::{ClusterFile, DcCount, GatewayEntry, NodeEntry};
 
-pub(crate) const DEFAULT_BASE_PORT: u16 = 7400;
-pub(crate) const BASE_PORTS: std::ops::RangeInclusive<i64> = 1..=65436;
 const PORTS_EACH: u16 = 4;
-/// From a node's first port: HTTP, MQTT and the ring.
-pub(crate) const NODE_PORTS: [u16; 3] = [0, 1, 2];
 /// Nodes' ports lie below this offset.
 const FIRST_GATEWAY_OFFSET: u16 = 60;
 
 const SHARED_DEVICE: &str = "[device]\ncertificate = \"any\"\npublishes_as = [\"*\"]\n";
-
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// Where the files go. Nothing is overwritten
-    pub(crate) dir: PathBuf,
-    /// A datacenter and its number of nodes; may be repeated
-    #[arg(long, value_name = "NAME:COUNT", default_value = "eu:1")]
-    pub(crate) dc: Vec<DcCount>,
-    /// The number of gateways
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(0..=10))]
-    pub(crate) gateways: u16,
-    /// The first of 100 ports
-    #[arg(long, value_name = "PORT", default_value_t = DEFAULT_BASE_PORT, value_parser = clap::value_parser!(u16).range(BASE_PORTS))]
-    pub(crate) base_port: u16,
-    /// The keyspace that the gateways' certificates grant, or several with commas between
-    #[arg(long, value_name = "NAME", default_value = "default")]
-    pub(crate) keyspace: Keyspaces,
-}
-
-pub(crate) fn run(args: &Args) -> Result<()> {
-    let cluster = write_cluster(args)?;
-    say(format!("Wrote {}. Start these:\n", args.dir.join(ClusterFile::NAME).display()))?;
-    cluster
-        .nodes
-        .iter()
-        .try_for_each(|node| say(format!("  longhaul node --config {}", node.config.display())))?;
-    cluster
-        .gateways
-        .iter()
-        .try_for_each(|gateway| say(format!("  longhaul-gateway --config {}", gateway.config.display())))?;
-    if cluster.nodes.len() > 1 {
-        say("\nThe cluster forms once all its nodes have started.")?;
-    }
-    Ok(())
-}
 
 pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
     let (names, dir) = (node_names(&args.dc)?, std::path::absolute(&args.dir)?);
@@ -92,6 +51,7 @@ pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
                 name: &name,
                 dc: &dc,
                 hash,
+                data_dir: "data",
                 listen,
                 authorities: "../",
                 http_keys: "",
@@ -131,6 +91,7 @@ pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
             name: &name,
             keyspace,
             hash,
+            data_dir: "data",
             listen,
             plain: Some(&mqtt),
             authorities,
@@ -158,10 +119,7 @@ fn node_names(datacenters: &[DcCount]) -> Result<Vec<(String, String)>> {
     DcCount::require_distinct("--dc", datacenters)?;
     let mut names = Vec::new();
     for DcCount { name, count } in datacenters {
-        ensure!(
-            KeyspaceName::check(name).is_ok(),
-            "--dc {name}: use lower-case letters, digits, `_` and `-`, starting with a letter"
-        );
+        check_name(name).map_err(|problem| anyhow::anyhow!("--dc {name}: {problem}"))?;
         ensure!(name != "gateway", "--dc gateway: nodes would have gateways' names, so choose another");
         names.extend((1..=*count).map(|number| (format!("{name}-{number}"), name.clone())));
     }

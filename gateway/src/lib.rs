@@ -133,7 +133,7 @@ impl Gateway {
             spawn("upkeep", upkeep::run)?,
         ];
         let mut servers = JoinSet::new();
-        servers.spawn(longhaul_http::serve::<false>(self.http, api::routes(shared.clone()), stop.clone()));
+        servers.spawn(longhaul_http::serve(self.http, api::routes(shared.clone()), stop.clone()));
         for listener in self.mqtt {
             servers.spawn(longhaul_mqtt::serve(listener, shared.clone(), self.mqtt_limits, stop.clone()));
         }

@@ -22,7 +22,7 @@ impl From<DecodeError> for std::io::Error {
 
 #[inline]
 pub fn put<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
-    postcard::serialize_with_flavor(value, Append(out)).expect("a vector takes any value of ours");
+    postcard::to_extend(value, out).expect("a vector takes any value of ours");
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Bytes {
@@ -54,26 +54,4 @@ pub fn take_version(input: &mut &[u8], supported: u8) -> Result<(), DecodeError>
 
 pub(crate) fn ensure(holds: bool, problem: &'static str) -> Result<(), DecodeError> {
     if holds { Ok(()) } else { Err(DecodeError::Malformed(problem)) }
-}
-
-struct Append<'a>(&'a mut Vec<u8>);
-
-impl postcard::ser_flavors::Flavor for Append<'_> {
-    type Output = ();
-
-    #[inline]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    #[inline]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        self.0.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
-    }
 }

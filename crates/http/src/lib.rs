@@ -19,7 +19,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::GracefulConnection;
 use hyper_util::service::TowerToHyperService;
-use longhaul_daemon::Listener;
+use longhaul_daemon::{Listener, Stream};
 use longhaul_tls::SecretHash;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -33,8 +33,43 @@ pub use problem::Problem;
 const GRACE: Duration = Duration::from_secs(15);
 const IDLE: Duration = Duration::from_secs(30);
 
-/// Serves `routes` and `/healthz` until `stop`. `HTTP2` is a constant, so that the gateway's program leaves it out.
-pub async fn serve<const HTTP2: bool>(listener: Listener, routes: Router, stop: CancellationToken) {
+/// Serves `routes` and `/healthz` until `stop`, over HTTP/1.
+pub async fn serve(listener: Listener, routes: Router, stop: CancellationToken) {
+    serve_by(listener, routes, stop, speak_http1).await;
+}
+
+/// A function of its own, so that the gateway's program leaves HTTP/2 out.
+pub async fn serve_with_http2(listener: Listener, routes: Router, stop: CancellationToken) {
+    serve_by(listener, routes, stop, speak_either).await;
+}
+
+async fn speak_http1(stream: Stream, service: TowerToHyperService<Router>, stop: CancellationToken) {
+    let mut http = http1::Builder::new();
+    finish(http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service), &stop).await;
+}
+
+async fn speak_either(stream: Stream, service: TowerToHyperService<Router>, stop: CancellationToken) {
+    let (has_asked, mut http) = (Arc::new(AtomicBool::new(false)), auto::Builder::new(TokioExecutor::new()));
+    http.http1().timer(TokioTimer::new());
+    http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
+    let noted = has_asked.clone();
+    let service = service_fn(move |request| {
+        noted.store(true, Ordering::Relaxed);
+        service.call(request)
+    });
+    // Neither version's timers run until the first bytes have told them apart.
+    let mut connection = pin!(finish(http.serve_connection(TokioIo::new(stream), service), &stop));
+    if timeout(IDLE, connection.as_mut()).await.is_err() && has_asked.load(Ordering::Relaxed) {
+        connection.await;
+    }
+}
+
+async fn serve_by<F: Future<Output = ()> + Send + 'static>(
+    listener: Listener,
+    routes: Router,
+    stop: CancellationToken,
+    speak: fn(Stream, TowerToHyperService<Router>, CancellationToken) -> F,
+) {
     let unknown_path =
         async |uri: Uri| Problem::new(StatusCode::NOT_FOUND, format!("there is no call at {}", uri.path()));
     let unknown_method = async |method: Method| {
@@ -45,33 +80,8 @@ pub async fn serve<const HTTP2: bool>(listener: Listener, routes: Router, stop: 
         .fallback(unknown_path)
         .method_not_allowed_fallback(unknown_method);
     let stopping = stop.clone();
-    let handle = move |stream, _| {
-        let (service, stop) = (TowerToHyperService::new(routes.clone()), stopping.child_token());
-        async move {
-            if !HTTP2 {
-                let mut http = http1::Builder::new();
-                return finish(
-                    http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service),
-                    &stop,
-                )
-                .await;
-            }
-            let (has_asked, mut http) =
-                (Arc::new(AtomicBool::new(false)), auto::Builder::new(TokioExecutor::new()));
-            http.http1().timer(TokioTimer::new());
-            http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
-            let noted = has_asked.clone();
-            let service = service_fn(move |request| {
-                noted.store(true, Ordering::Relaxed);
-                service.call(request)
-            });
-            // Neither version's timers run until the first bytes have told them apart.
-            let mut connection = pin!(finish(http.serve_connection(TokioIo::new(stream), service), &stop));
-            if timeout(IDLE, connection.as_mut()).await.is_err() && has_asked.load(Ordering::Relaxed) {
-                connection.await;
-            }
-        }
-    };
+    let handle =
+        move |stream, _| speak(stream, TowerToHyperService::new(routes.clone()), stopping.child_token());
     listener.serve(stop, handle).await;
 }
 

@@ -21,7 +21,7 @@ pub struct Format {
 
 impl Format {
     pub fn seal(self, value: &impl Serialize) -> Vec<u8> {
-        let body = postcard::to_stdvec(value).expect("a vector takes any value of ours");
+        let body = postcard::to_vec(value).expect("a vector takes any value of ours");
         let mut bytes =
             [&self.magic[..], &[self.version], &(body.len() as u32).to_le_bytes(), &body].concat();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());

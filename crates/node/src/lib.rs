@@ -108,7 +108,7 @@ impl Node {
             .merge(grpc::routes(self.shared.clone()).await)
             .merge(longhaul_dashboard::routes());
         tokio::join!(
-            longhaul_http::serve::<true>(self.http, routes, stop.clone()),
+            longhaul_http::serve_with_http2(self.http, routes, stop.clone()),
             longhaul_mqtt::serve(self.mqtt, self.shared.clone(), intake::LIMITS, stop.clone()),
             async {
                 stop.cancelled().await;

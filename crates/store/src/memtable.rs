@@ -45,7 +45,7 @@ struct FreshSeries {
 /// Cells in order extend the last run. A late one begins a new run, and runs merge as they come near
 /// each other in length, so no order of arrival costs more than n log n.
 #[derive(Default)]
-struct Runs(SmallVec<[Vec<Cell>; 1]>);
+struct Runs(SmallVec<Vec<Cell>, 1>);
 
 impl Memtable {
     pub(crate) fn insert(&mut self, destination: &Destination, content: Content, now: Timestamp) {

@@ -38,7 +38,7 @@ impl Token {
     }
 
     pub fn text(&self, prefix: &str) -> String {
-        let bytes = postcard::to_stdvec(&(VERSION, self)).expect("a vector takes any value of ours");
+        let bytes = postcard::to_vec(&(VERSION, self)).expect("a vector takes any value of ours");
         let compress = |mut zstd: zstd::bulk::Compressor<'_>| {
             zstd.include_checksum(true).and_then(|()| zstd.compress(&bytes))
         };

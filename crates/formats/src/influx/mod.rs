@@ -18,7 +18,7 @@ use crate::scalar::{self, Scalar, Unstorable};
 
 const NO_VALUE: &str = "expected = and a number, a boolean or quoted text";
 
-type Tags<'a> = SmallVec<[(Cow<'a, str>, Cow<'a, str>); 8]>;
+type Tags<'a> = SmallVec<(Cow<'a, str>, Cow<'a, str>), 8>;
 
 /// The text that is still to be read.
 struct Lines<'a> {

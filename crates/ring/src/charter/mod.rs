@@ -126,7 +126,7 @@ impl Charter {
     }
 
     /// The placements in each of which a write must meet its level.
-    pub(crate) fn writing(&self, keyspace: &KeyspaceName) -> SmallVec<[Placement<'_>; 2]> {
+    pub(crate) fn writing(&self, keyspace: &KeyspaceName) -> SmallVec<Placement<'_>, 2> {
         self.layouts().map(|layout| layout.placement(keyspace)).collect()
     }
 

@@ -38,7 +38,7 @@ struct Table {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement<'a> {
     ranges: Range,
-    datacenters: SmallVec<[(&'a str, u32, &'a Table); 4]>,
+    datacenters: SmallVec<(&'a str, u32, &'a Table), 4>,
 }
 
 /// Whether each range is in the set.
@@ -192,7 +192,7 @@ impl Placement<'_> {
             alive: table.owners(range).filter(|&owner| counts(owner)).count() as u32,
             local: dc == local_dc,
         });
-        level.check(counted.collect::<SmallVec<[_; 4]>>().iter().copied())
+        level.check(counted.collect::<SmallVec<_, 4>>().iter().copied())
     }
 
     pub(crate) fn ranges_where(&self, is_in: impl FnMut(Range) -> bool) -> RangeSet {

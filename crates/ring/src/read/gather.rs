@@ -18,7 +18,7 @@ use crate::write::explain;
 const LEAST_PATIENCE: Duration = Duration::from_millis(20);
 const PATIENCE_A_READING: Duration = Duration::from_micros(2);
 
-type Nodes = SmallVec<[NodeId; 8]>;
+type Nodes = SmallVec<NodeId, 8>;
 
 impl Plan {
     /// The answers of enough owners of each range. An answer counts for all that its node owns.

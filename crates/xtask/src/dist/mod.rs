@@ -87,7 +87,9 @@ pub(crate) fn build(program: Program, arch: Arch) -> Result<PathBuf> {
     let ([_, _, target], dir) = (arch.names(), target_dir()?.join("cross"));
     let sysroot = output_of(Command::new("rustc").args(["--print", "sysroot"]))?;
     if !Path::new(sysroot.trim()).join("lib/rustlib").join(target).exists() {
-        output_of(Command::new("rustup").args(["target", "add", target]))?;
+        output_of(Command::new("rustup").args(["target", "add", target])).or_else(|_| {
+            output_of(crate::outside_this_package(crate::root().join(".ci/build-target")).arg(target))
+        })?;
     }
     let python = PathBuf::from(python_with(&TOOLS)?.get_program());
     let profile = if program == Program::Gateway { "board" } else { "release" };

@@ -22,7 +22,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from brokers import HOST, TIMEOUT_S
 
 # MQTT 5 properties, by Paho's names.
-Props = dict[str, Any]
+type Props = dict[str, Any]
 
 
 @dataclass
@@ -125,7 +125,7 @@ class Client:
         taken, self.inbox = self.inbox[:count], self.inbox[count:]
         return taken
 
-    def drain(self, sender: "Client") -> list[Message]:
+    def drain(self, sender: Client) -> list[Message]:
         """Returns all that comes before a marker which `sender` publishes now.
 
         This shows that nothing else came without a sleep. It asks for more than the

@@ -11,7 +11,7 @@ from clients import Client
 
 # "open" and "guarded" brokers are shared by concurrent scenarios. An "own" broker is
 # for one scenario, which may restart it or subscribe to everything.
-Needs = Literal["open", "guarded", "own"]
+type Needs = Literal["open", "guarded", "own"]
 V5 = (5,)
 
 
@@ -66,7 +66,7 @@ class Run(ExitStack):
         return process
 
 
-Body = Callable[[Run], object]
+type Body = Callable[[Run], object]
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ SUBJECTS = "timers routing retained wills sessions mqtt5 access programs"
 # Keeps the sockets within a listener's backlog and within what select() can watch.
 SCENARIOS_AT_ONCE = 24
 
-Batch = tuple[Broker, list[Scenario]]
+type Batch = tuple[Broker, list[Scenario]]
 
 
 def main() -> int:

@@ -13,12 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TypeVar
 
 from pages import Failure
 from sandbox import CGROUPS, call, in_cgroup
-
-T = TypeVar("T")
 
 USER = "installer"
 DOMAINS = ("example.com", "local")
@@ -215,7 +212,7 @@ def aliases(name: str) -> list[str]:
     return [*(f"{name}.{domain}" for domain in DOMAINS), name]
 
 
-def eventually(attempt: Callable[[], T], seconds: float = 45) -> T:
+def eventually[T](attempt: Callable[[], T], seconds: float = 45) -> T:
     deadline = time.monotonic() + seconds
     while True:
         try:

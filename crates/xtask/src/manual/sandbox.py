@@ -68,5 +68,5 @@ def remove(cgroup: Path) -> None:
         if time.monotonic() > deadline:
             sys.exit(f"processes are left in {cgroup}")
         time.sleep(0.05)
-    for path, _, _ in os.walk(cgroup, topdown=False):
-        os.rmdir(path)
+    for path, _, _ in cgroup.walk(top_down=False):
+        path.rmdir()

@@ -27,7 +27,7 @@ class Skip(Exception):
 
 
 # It fails by raising, and may return a remark for its line.
-Check = Callable[[Run], str | None]
+type Check = Callable[[Run], str | None]
 CHECKS: dict[str, Check] = {}
 
 

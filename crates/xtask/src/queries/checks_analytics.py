@@ -20,7 +20,7 @@ FIRST, LAST = date(2023, 5, 1), date(2024, 6, 20)
 TRENDS = {"sensor-1": 3, "sensor-2": -4, "sensor-3": 0, "sensor-4": 8, "sensor-5": 9}
 THRESHOLD = 30
 
-Row = tuple[str, datetime, str, float]
+type Row = tuple[str, datetime, str, float]
 
 
 @check

@@ -43,7 +43,7 @@ FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 NUMBER = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
 
 # Gives the devices, and their readings as the JSON API shows them.
-Source = Callable[[Cluster], tuple[list[str], list[Reading]]]
+type Source = Callable[[Cluster], tuple[list[str], list[Reading]]]
 
 
 @check

@@ -12,7 +12,7 @@ from cluster import fresh
 from readings import Reading, Value, exact, micros, micros_of
 from real_sets import data_file
 
-Row = dict[str, str]
+type Row = dict[str, str]
 
 
 @check

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import duckdb
 
-Engine = Callable[[str], list[tuple]]
+type Engine = Callable[[str], list[tuple]]
 # Sessions begin far from UTC, so that SQL which relies on the zone must set it.
 ZONE = "Pacific/Auckland"
 

@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use longhaul::ClusterFile;
 use longhaul_tests::{Cluster, Programs};
 
+const SPARK: &str = "pyspark==4.3.0";
+
 #[derive(clap::Args, Default)]
 pub(crate) struct Args {
     /// Only the checks whose names hold this
@@ -20,7 +22,7 @@ pub(crate) fn run(programs: &Programs, backend: &[&str], args: &Args) -> Result<
     let here = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/queries");
     let requirements = std::fs::read_to_string(here.join("requirements.txt"))?;
     let packages = requirements.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let mut python = crate::python_with(&Vec::from_iter(packages.chain(args.spark.then_some("pyspark"))))?;
+    let mut python = crate::python_with(&Vec::from_iter(packages.chain(args.spark.then_some(SPARK))))?;
 
     // With four nodes, none of the ring has all partitions.
     let cluster = Cluster::with_datacenters(programs, &[if backend.is_empty() { "eu:4" } else { "eu:2" }]);

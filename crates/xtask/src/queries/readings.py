@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-Value = float | int | bool | str
+type Value = float | int | bool | str
 
 
 class Reading(NamedTuple):

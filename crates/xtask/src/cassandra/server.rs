@@ -13,6 +13,8 @@ use scylla::client::session_builder::SessionBuilder;
 use tokio::runtime::Runtime;
 
 pub(crate) const VERSION: &str = "5.0.9";
+/// The newest that this Cassandra supports. On 25 it does not start.
+const JAVA: u32 = 17;
 /// The settings that Longhaul ships.
 pub(super) const SYNCED: &str = include_str!("../../../../deploy/cassandra/cassandra.yaml");
 const MOST_NODES: usize = 16;
@@ -132,7 +134,7 @@ impl Servers {
         let jamm = fs::read_dir(libraries)?
             .flatten()
             .find(|jar| jar.file_name().to_string_lossy().starts_with("jamm-"));
-        let mut java = Command::new("java");
+        let mut java = Command::new(java_home()?.join("bin/java"));
         java.arg(format!("-Dcassandra.storagedir={}", home.display()))
             .args([format!("-Xms{}", self.heap), format!("-Xmx{}", self.heap)])
             .args([
@@ -156,6 +158,18 @@ fn host(node: usize) -> String {
     format!("127.0.0.{}", node + 1)
 }
 
+/// `JAVA_HOME` if that is the right release, and otherwise one that a package has installed.
+fn java_home() -> Result<PathBuf> {
+    let named = std::env::var_os("JAVA_HOME").map(PathBuf::from);
+    let installed = fs::read_dir("/usr/lib/jvm").into_iter().flatten().flatten().map(|entry| entry.path());
+    let line = format!("JAVA_VERSION=\"{JAVA}");
+    let fits =
+        |home: &PathBuf| fs::read_to_string(home.join("release")).is_ok_and(|text| text.contains(&line));
+    named.into_iter().chain(installed).find(fits).with_context(|| {
+        format!("Cassandra {VERSION} needs Java {JAVA}: install it in /usr/lib/jvm, or set JAVA_HOME to it")
+    })
+}
+
 /// Where downloads and the data of `up` are kept.
 pub(super) fn cache() -> Result<PathBuf> {
     Ok(crate::target_dir()?.join("cassandra"))
@@ -171,11 +185,10 @@ fn fetch() -> Result<PathBuf> {
         fs::write(cache.join("pom.xml"), include_str!("pom.xml").replace("$version", VERSION))?;
         let mut maven = Command::new("mvn");
         maven.args(["--batch-mode", "--quiet", "dependency:copy-dependencies", "-DincludeScope=runtime"]);
+        // Some dependencies name repositories of their own, though Maven Central has all that is needed.
+        maven.arg("--ignore-transitive-repositories");
         let status = maven.arg(format!("-DoutputDirectory={unfinished}")).current_dir(&cache).status();
-        ensure!(
-            status.context("cannot run mvn: install Maven and Java 17")?.success(),
-            "the download failed"
-        );
+        ensure!(status.context("cannot run mvn: install Maven 3.10")?.success(), "the download failed");
         fs::rename(cache.join(unfinished), &libraries)?;
     }
     Ok(libraries)

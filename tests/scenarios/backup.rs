@@ -110,3 +110,21 @@ fn a_backup_that_cannot_be_whole_is_refused_and_changes_nothing() {
     assert_mentions(empty.cli(&["restore", &backup]).unwrap_err(), &["a later release", "version 2"]);
     assert_eq!(empty.node.values("/v1/latest?prefix="), json!([]));
 }
+
+#[test]
+fn a_restore_fits_levels_to_the_cluster_and_keeps_live_readings_among_expired_ones() {
+    let (cluster, _nodes) = ring_of(2);
+    cluster.cli(&["keyspace", "alter", "default", "--consistency", "TWO"]).unwrap();
+    let (in_1998, ends) = (900_000_000, now_seconds() + 5);
+    for time in [in_1998 - 1, in_1998 + 1] {
+        post(&cluster.node, &format!("ttl={}", ends - time), "d", time, 0);
+    }
+    post(&cluster.node, "", "d", in_1998, 1);
+    let backup = back_up(&cluster, "backup");
+    eventually("two have expired", || cluster.node.values("/v1/readings?device=d") == json!([1]));
+
+    let (restored, _node) = ring_of(1);
+    let output = restored.cli_command(&["restore", &backup]).output().unwrap();
+    assert_mentions(String::from_utf8(output.stderr).unwrap(), &["\"default\"", "now QUORUM"]);
+    assert_eq!(restored.node.values("/v1/readings?device=d"), json!([1]));
+}

@@ -66,6 +66,10 @@ fn v1_verify_fetches_a_damaged_segment_again_and_writes_small_files_anew() {
         let _alone = cluster.start_node_at(index, &[]);
         assert_eq!(all_at_one(&cluster.node_at(index)), values);
         let deletions = cluster.node_at(index).try_call("GET", "/v1/backup/deletions?consistency=ONE", "");
+        assert_eq!(
+            status_of(&cluster.node_at(index), &format!("eu-{}", index + 1))["storage"]["damaged_deletes"],
+            0
+        );
         assert_mentions(String::from_utf8_lossy(&deletions.unwrap().1), &["gone"]);
     }
 }
@@ -74,7 +78,7 @@ fn v1_verify_fetches_a_damaged_segment_again_and_writes_small_files_anew() {
 fn v2_a_node_mends_by_itself_and_until_then_gives_no_short_answer() {
     let (cluster, mut nodes) = ring_of(2);
     let values = fill(&cluster);
-    for damage in [flip_middle_byte, cut_short] {
+    for damage in [flip_middle_byte, cut_short, |path: &Path| fs::remove_file(path).unwrap()] {
         nodes.clear();
         damage(&largest_segment(&cluster, 0));
         nodes.push(Some(cluster.start_node(&[])));
@@ -117,4 +121,39 @@ fn with_no_replica_damage_stays_until_it_is_given_up_and_a_backup_fills_the_gap(
         cluster.cli(&["restore", "backup"]).unwrap();
         assert_eq!(all_at_one(&cluster.node), values);
     }
+}
+
+#[test]
+fn a_node_that_lacks_a_segment_is_no_source_for_another() {
+    let (cluster, mut nodes) = ring_of(2);
+    let values = fill(&cluster);
+    nodes.clear();
+    flip_middle_byte(&largest_segment(&cluster, 0));
+    let (moved, aside) = (largest_segment(&cluster, 1), cluster.path("aside"));
+    fs::rename(&moved, &aside).unwrap();
+    let _nodes = cluster.start_nodes(&[]);
+    let report = String::from_utf8(cluster.cli_command(&["verify"]).output().unwrap().stdout).unwrap();
+    assert_mentions(report, &["eu-1: remains", "eu-2: remains", "of the devices \"d-"]);
+
+    fs::rename(aside, moved).unwrap();
+    eventually("both are whole", || cluster.cli(&["verify"]).is_ok());
+    assert_eq!(cluster.node.values("/v1/readings?prefix=&limit=100000&consistency=ALL"), values);
+}
+
+#[test]
+fn an_expired_correction_outlasts_the_absence_of_what_it_replaced() {
+    let (cluster, time) = (cluster(), now_seconds() - 60);
+    let node = cluster.start_node(&[]);
+    post(&cluster.node, "", "d", time, 1);
+    node.terminate();
+    let dir = cluster.file.nodes[0].data.join("store/segments");
+    let (history, aside) = (dir.join(contents_of(&dir).into_keys().next().unwrap()), cluster.path("aside"));
+    fs::rename(&history, &aside).unwrap();
+
+    let _node = cluster.start_node(&[]);
+    post(&cluster.node, "ttl=1s", "d", time, 2);
+    let _ = cluster.cli(&["compact"]);
+    fs::rename(aside, history).unwrap();
+    cluster.cli(&["verify"]).unwrap();
+    assert_eq!(cluster.node.values("/v1/readings?device=d"), json!([]));
 }

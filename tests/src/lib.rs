@@ -1,7 +1,5 @@
 //! A harness for real processes on loopback. Anything unexpected panics.
 
-#![expect(clippy::unwrap_used, reason = "a harness fails by panicking")]
-
 mod api;
 mod cluster;
 mod device;

@@ -174,6 +174,7 @@ impl CatalogTable {
         Err(Error::Unavailable("the catalog is being changed by too many at once".into()))
     }
 
+    #[expect(clippy::result_large_err, reason = "it is the driver's, and the catalog changes rarely")]
     async fn swap(
         &self,
         connection: &Connection,

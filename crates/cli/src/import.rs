@@ -130,7 +130,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut bad_rows = Vec::new();
     let mut report = |bad: BadRow| {
         progress.suspend(|| eprintln!("line {}: {}", bad.line, bad.problem));
-        bad_rows.extend(Some(bad).filter(|_| bad_rows.len() < LISTED_BAD_ROWS));
+        bad_rows.extend((bad_rows.len() < LISTED_BAD_ROWS).then_some(bad));
     };
     let stored = std::thread::scope(|scope| {
         let ((to_encode, read), (to_send, encoded)) = (sync_channel::<Readings>(1), sync_channel(1));

@@ -8,7 +8,8 @@ use crate::client;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Drop what is damaged even if no other replica gives it back. Those readings are then lost
+    /// Drop what is damaged even if no other replica gives it back. Those readings are then lost, and values
+    /// that they had replaced may show again
     #[arg(long)]
     give_up: bool,
     #[command(flatten)]

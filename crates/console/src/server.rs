@@ -123,7 +123,8 @@ impl Server {
             return Ok(response);
         }
         let message = format!("{} ({status})", cell(&self.json_of(response)?["detail"]));
-        Err(if status == 503 { anyhow!(Passing(message)) } else { anyhow!(message) })
+        // A 500 is damage, which a node with replicas mends within seconds.
+        Err(if status == 503 || status == 500 { anyhow!(Passing(message)) } else { anyhow!(message) })
     }
 
     fn json_of(&self, response: Response<Body>) -> Result<Value> {

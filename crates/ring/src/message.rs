@@ -147,6 +147,7 @@ calls! {
     Columns(read::AskColumns) -> read::Columns: Read, 20, FENCED;
     News(news::AskNews) -> longhaul_backend::News: Read, 10, UNFENCED;
     Verify(verify::Verify) -> verify::Verified: Repair, 24 * HOUR, UNFENCED;
+    ListUntil(repair::ListUntil) -> repair::Listing: Repair, HOUR, FENCED;
 }
 
 impl From<Error> for Failure {

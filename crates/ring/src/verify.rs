@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use longhaul_backend::Error;
 use longhaul_core::TimeRange;
-use longhaul_store::{Loss, Part, Reach};
+use longhaul_store::{Damage, Loss, Part, Reach, Table};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::message::{Context, Failure};
 use crate::node::Node;
 use crate::repair::Scope;
-use crate::{Charter, Ring};
+use crate::{Charter, NodeId, Placement, Range, Ring};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Each try reads the damaged segments again.
@@ -110,7 +110,7 @@ impl Node {
                 (Loss::Unknown, None) => repaired.insert(self.fetch_all_that_is_missing().await).clone(),
                 (Loss::Unknown, Some(repaired)) => repaired.clone(),
             };
-            let (cause, now) = (damage.cause.clone(), self.clock.now()?);
+            let (cause, now) = (describe(&damage), self.clock.now()?);
             if fetched.is_ok() || gives_up {
                 // What other replicas have of it is synced here by now, or the operator has let it go.
                 self.in_store(move |store| store.drop_damaged(&damage, now)).await?;
@@ -141,45 +141,85 @@ impl Node {
         Ok(())
     }
 
-    /// From every other owner, since a write at a quorum may be on any one of them. One whose own copy is damaged
-    /// is passed over, or two nodes could wait for each other. Repair brings what is left of that one later.
     async fn fetch_part(self: &Arc<Self>, charter: &Arc<Charter>, part: &Part) -> Result<(), Failure> {
         let (placed, written) =
             (charter.reading().placement(&part.keyspace), charter.writing(&part.keyspace));
-        let is_own = |range| written.iter().any(|placed| placed.owns(self.id, range));
-        let (mut sources, mut obstacle) = (Vec::new(), no_replica());
+        let (is_own, mut sources) =
+            (|range| written.iter().any(|placed| placed.owns(self.id, range)), Sources::default());
         for source in placed.nodes().filter(|&node| node != self.id && charter.seat(node).is_some()) {
             let ranges = Arc::new(placed.ranges_where(|range| is_own(range) && placed.owns(source, range)));
-            if ranges.is_empty() {
-                continue;
-            }
-            let Part { keyspace, table, devices, times } = part.clone();
-            let scope = Scope { keyspace, table, ranges, times, lapsed_by: TimeRange::EMPTY.last };
-            match self.pull_unseen(charter, source, scope, &devices).await {
-                Ok(()) => sources.push(source),
-                Err(Failure::Outdated) => return Err(Failure::Outdated),
-                Err(broken @ Failure::Failed(Error::Broken(_))) => obstacle = broken.at(source, charter),
-                Err(failure) => return Err(failure.at(source, charter).into()),
+            if !ranges.is_empty() {
+                let Part { keyspace, table, devices, times } = part.clone();
+                let scope = Scope { keyspace, table, ranges, times, lapsed_by: TimeRange::EMPTY.last };
+                sources.note(source, charter, self.pull_unseen(charter, source, scope, &devices).await)?;
             }
         }
-        let has_source = |range| sources.iter().any(|&source| placed.owns(source, range));
-        if placed.all_ranges().all(|range| !is_own(range) || has_source(range)) {
-            Ok(())
-        } else {
-            Err(obstacle.into())
-        }
+        sources.require_for(&placed, is_own)
     }
 
     /// For a file that may have held anything.
     async fn fetch_all_that_is_missing(self: &Arc<Self>) -> Result<(), Error> {
-        let charter = self.charter()?;
-        if charter.reading().placements().any(|(_, placed)| placed.has(self.id) && placed.width() <= 1) {
-            return Err(no_replica());
-        }
-        self.repair_now().await.map(drop)
+        self.planning(|charter| async move {
+            let mut sources = Sources::default();
+            for peer in self.repair_peers(&charter) {
+                sources.note(peer, &charter, self.repair_from(peer, true).await.map(drop))?;
+            }
+            let mut placements = charter.reading().placements();
+            placements
+                .try_for_each(|(_, placed)| sources.require_for(&placed, |range| placed.owns(self.id, range)))
+        })
+        .await
     }
 }
 
-fn no_replica() -> Error {
-    Error::Broken("what it held may be on no other replica".into())
+/// Every other owner is fetched from, since a write at a quorum may be on any one of them. One that has damage
+/// itself is passed over, or two nodes would wait for each other. Repair brings what that one has later.
+#[derive(Default)]
+struct Sources {
+    sound: Vec<NodeId>,
+    damaged: Option<Error>,
+}
+
+impl Sources {
+    fn note(
+        &mut self,
+        source: NodeId,
+        charter: &Charter,
+        fetched: Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        match fetched {
+            Ok(()) => self.sound.push(source),
+            Err(Failure::Outdated) => return Err(Failure::Outdated),
+            Err(broken @ Failure::Failed(Error::Broken(_))) => {
+                self.damaged = Some(broken.at(source, charter))
+            }
+            Err(failure) => return Err(failure.at(source, charter).into()),
+        }
+        Ok(())
+    }
+
+    /// Fails unless each range that `is_own` picks has had a sound source.
+    fn require_for(&self, placed: &Placement<'_>, is_own: impl Fn(Range) -> bool) -> Result<(), Failure> {
+        let has_source = |range| self.sound.iter().any(|&source| placed.owns(source, range));
+        if placed.all_ranges().all(|range| !is_own(range) || has_source(range)) {
+            return Ok(());
+        }
+        let alone = || Error::Broken("what it held may be on no other replica".into());
+        Err(self.damaged.clone().unwrap_or_else(alone).into())
+    }
+}
+
+/// Says what an operator stands to lose.
+fn describe(Damage { cause, loss, .. }: &Damage) -> String {
+    let Loss::Parts(parts) = loss else { return cause.clone() };
+    let mut history = parts.iter().filter(|part| part.table == Table::History);
+    let Some(first) = history.next() else { return cause.clone() };
+    let (last, times) =
+        history.fold((first, first.times), |(_, times), part| (part, times.union(part.times)));
+    let [from, to] = [times.first, times.last]
+        .map(|time| jiff::Timestamp::from_microsecond(time.micros()).unwrap_or_default());
+    let (keyspace, first, last) = (&first.keyspace, &**first.devices.start(), &**last.devices.end());
+    format!(
+        "{cause}, among the readings of {keyspace} from {from} to {to}, of the devices {first:?} to {last:?}"
+    )
 }

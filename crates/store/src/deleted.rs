@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! version (1) | postcard: keyspace, device, first and last time, stamp
+//! version (1)     alone: all deletes so far follow again, so damage before this has cost nothing
 //! ```
 //!
 //! Reads, flushes and merges all leave out what it covers, so a delete takes effect once it is synced.
@@ -36,8 +37,8 @@ struct Journal {
     log: Log,
     /// Those whose readings may still be in some file.
     unerased: Vec<Entry>,
-    /// Damaged records that have been seen since the start, and written again.
-    rewritten: u64,
+    /// The damaged records that count: those since all were last written again.
+    damaged: u64,
 }
 
 /// Deletes whose readings are to be taken out of the files.
@@ -57,10 +58,11 @@ impl Deleted {
     ) -> io::Result<Self> {
         let log = Log::open(disk, dir, SEGMENT_BYTES, Tail::KeepAfter(erased))?;
         let mut reader = log.view().read_from(Position::default());
-        let journal = Mutex::new(Journal { log, unerased: Vec::new(), rewritten: 0 });
+        let journal = Mutex::new(Journal { log, unerased: Vec::new(), damaged: 0 });
         let mut deleted = Self { journal, by_device: RwLock::default(), lost: 0 };
         while let Some(item) = reader.read()? {
             match item {
+                Item::Record { payload: [VERSION], .. } => deleted.lost = 0,
                 Item::Record { mut payload, .. } => {
                     wire::take_version(&mut payload, VERSION)?;
                     let entry: Entry = wire::take(&mut payload)?;
@@ -72,12 +74,13 @@ impl Deleted {
                         .unerased
                         .extend((reader.position().seq > erased.seq).then_some(entry));
                 }
-                Item::Lost(count) => {
-                    tracing::error!("{} is damaged: {count} deletes are forgotten", dir.display());
-                    deleted.lost += count;
-                }
+                Item::Lost(count) => deleted.lost += count,
             }
         }
+        if deleted.lost > 0 {
+            tracing::error!("{} is damaged: {} deletes are forgotten", dir.display(), deleted.lost);
+        }
+        deleted.journal.get_mut().damaged = deleted.lost;
         Ok(deleted)
     }
 
@@ -102,12 +105,16 @@ impl Deleted {
         let mut journal = self.journal.lock();
         let (mut reader, mut lost) = (journal.log.view().read_from(Position::default()), 0);
         while let Some(item) = reader.read()? {
-            lost += if let Item::Lost(count) = item { count } else { 0 };
+            match item {
+                Item::Record { payload: [VERSION], .. } => lost = 0,
+                Item::Record { .. } => {}
+                Item::Lost(count) => lost += count,
+            }
         }
-        if lost <= self.lost + journal.rewritten {
+        if lost <= journal.damaged {
             return Ok(false);
         }
-        let mut records = Vec::new();
+        let mut records = vec![Record { count: 1, payload: vec![VERSION] }];
         for (keyspace, devices) in &*self.by_device.read() {
             for (device, held) in devices {
                 records.extend(
@@ -119,7 +126,7 @@ impl Deleted {
         }
         journal.log.close_segment();
         journal.log.append(&records)?;
-        journal.rewritten = lost - self.lost;
+        journal.damaged = 0;
         Ok(true)
     }
 

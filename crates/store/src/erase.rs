@@ -71,6 +71,9 @@ impl Store {
         at_once: bool,
         now: Timestamp,
     ) -> io::Result<bool> {
+        if !self.state().unopened.is_empty() {
+            return Ok(false);
+        }
         let Some(Erasure { deletes, suspects }) = erasure else {
             let is_due = |oldest: &Deletion| at_once || oldest.stamp.0.plus_micros(GATHER_MICROS) <= now;
             let Some(deletes) = self.deleted.unerased(is_due) else { return Ok(false) };

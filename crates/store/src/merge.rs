@@ -51,7 +51,8 @@ impl Store {
             });
             by_size.filter(|inputs| inputs.len() >= FAN_IN).max_by_key(Vec::len).map(at_most_one_merge)
         };
-        let inputs = lapsed(&state, self.vouched.load(Ordering::SeqCst), now).or_else(crowded);
+        let vouched = self.vouched.load(Ordering::SeqCst);
+        let inputs = lapsed(&state, vouched, now).filter(|_| state.unopened.is_empty()).or_else(crowded);
         drop(state);
         match inputs {
             Some(inputs) => self.merge(&inputs, &passes.shedding, now).map(|()| true),
@@ -102,9 +103,9 @@ impl Store {
         let generation = inputs.iter().map(|input| input.generation).max().unwrap_or_default();
         let home = &inputs[0].home;
         let mut output = Output::new(self, home.clone(), generation, now);
-        let may_expire = generation <= vouched || home.table == Table::Buckets;
-        let now = if may_expire { now } else { TimeRange::ALL.first };
         let mut state = State::clone(&self.state());
+        let may_expire = (generation <= vouched || home.table == Table::Buckets) && state.unopened.is_empty();
+        let now = if may_expire { now } else { TimeRange::ALL.first };
         if inputs.iter().all(|input| input.summary.lapses.first > now) {
             // Only expiry looks at memtables, and a long merge would keep flushed ones in memory.
             state.memtables.clear();

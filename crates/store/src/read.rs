@@ -12,7 +12,6 @@ use longhaul_core::{
 };
 
 use crate::scan::{Access, Scan};
-use crate::segment::with_remedy;
 use crate::store::State;
 use crate::{Destination, Store, Table};
 
@@ -157,9 +156,7 @@ impl Reader<'_> {
     }
 
     fn scan<'s>(&'s self, state: &'s State, table: Table) -> io::Result<Scan<'s>> {
-        if let Some((_, cause)) = state.unopened.first() {
-            return Err(with_remedy(&io::Error::new(io::ErrorKind::InvalidData, &**cause)));
-        }
+        state.require_whole()?;
         let cache = &self.store.cache;
         let access = if self.wait == Wait::Never { Access::CachedOnly(cache) } else { Access::Cached(cache) };
         Ok(Scan::new(&self.from.keyspace, table, &state.memtables, &state.segments, access))

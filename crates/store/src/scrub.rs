@@ -1,16 +1,16 @@
 //! Reading files back to find damage, and going on without what is damaged.
 
-use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use longhaul_core::{DeviceId, KeyspaceName, TimeRange, Timestamp};
-use longhaul_log::{if_found, is_damage};
+use longhaul_log::if_found;
 
 use crate::scan::{Access, Scan};
-use crate::segment::{self, Output, Segment};
+use crate::segment::{self, Output, Segment, is_lost, with_remedy};
+use crate::store::State;
 use crate::{Store, Table, deleted, manifest};
 
 /// Of a segment that could not be opened. Its chunks may be whole, so it stays until the next compaction.
@@ -60,7 +60,19 @@ pub struct Part {
     pub times: TimeRange,
 }
 
+impl State {
+    pub(crate) fn require_whole(&self) -> io::Result<()> {
+        let damaged = |cause: &str| with_remedy(&io::Error::new(ErrorKind::InvalidData, cause));
+        self.unopened.first().map_or(Ok(()), |(_, cause)| Err(damaged(cause)))
+    }
+}
+
 impl Store {
+    /// Fails while a segment cannot be opened. A sweep then passes over it, so only this node may trust one.
+    pub fn require_whole(&self) -> io::Result<()> {
+        self.state().require_whole()
+    }
+
     pub fn has_suspects(&self) -> bool {
         let state = self.state();
         !state.unopened.is_empty()
@@ -70,6 +82,7 @@ impl Store {
     /// Checks files against their checksums, as the device has them. It drops nothing.
     pub fn scrub(&self, reach: Reach) -> io::Result<Scrub> {
         let mut scrub = Scrub::default();
+        self.open_again();
         // Not the state itself, which would keep flushed memtables in memory.
         let segments = self.state().segments.clone();
         for segment in segments {
@@ -86,12 +99,6 @@ impl Store {
         scrub.damage.extend(state.unopened.iter().map(|(number, cause)| unknown(*number, cause.clone())));
         if reach == Reach::Suspects {
             return Ok(scrub);
-        }
-        let opened = state.segments.iter().map(|segment| segment.number);
-        let present = BTreeSet::from_iter(opened.chain(state.unopened.iter().map(|held| held.0)));
-        for &number in manifest.segments.iter().filter(|number| !present.contains(number)) {
-            let path = segment::path(&self.segment_dir, number);
-            scrub.damage.push(unknown(number, format!("{} is missing", path.display())));
         }
         scrub.rewritten.extend(manifest::FORMAT.scrub(&*self.disk, &self.manifest_path, &*manifest)?);
         drop(manifest);
@@ -135,6 +142,21 @@ impl Store {
         names.into_iter().try_for_each(|name| self.disk.remove(&self.segment_dir.join(name)))
     }
 
+    /// The fault may have passed, or an operator may have put the file back.
+    fn open_again(&self) {
+        let numbers = Vec::from_iter(self.state().unopened.iter().map(|(number, _)| *number));
+        for segment in numbers
+            .into_iter()
+            .filter_map(|number| Segment::open(&*self.disk, &self.segment_dir, number).ok())
+        {
+            self.change_state(|state| {
+                state.unopened.retain(|(number, _)| *number != segment.number);
+                state.segments.push(Arc::new(segment));
+            });
+            Table::ALL.into_iter().for_each(|table| self.revise(table));
+        }
+    }
+
     fn damage_in(&self, segment: &Segment) -> io::Result<Option<Damage>> {
         segment.forget_cached();
         // By its name, as the next start will.
@@ -149,7 +171,7 @@ impl Store {
             Ok(()) => {
                 format!("{} has failed a read", segment::path(&self.segment_dir, segment.number).display())
             }
-            Err(error) if is_damage(&error) || error.kind() == ErrorKind::NotFound => error.to_string(),
+            Err(error) if is_lost(&error) => error.to_string(),
             Err(error) => return Err(error),
         };
         let chunks =

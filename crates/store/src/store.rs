@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use longhaul_core::{Deletions, HybridClock, KeyspaceName, MICROS_PER_SECOND, Stamp, Timestamp};
-use longhaul_log::{Disk, Item, Log, Position, Tail, View, if_found, is_damage};
+use longhaul_log::{Disk, Item, Log, Position, Tail, View, if_found};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
@@ -19,11 +19,14 @@ use crate::manifest::{self, Manifest};
 use crate::memtable::Memtable;
 use crate::merge::Passes;
 use crate::scan::{Access, BySize, ChunkCache, Scan};
-use crate::segment::{self, Home, Output, Segment};
+use crate::segment::{self, Home, Output, Segment, is_lost};
 use crate::{Table, Write};
 
 /// A memtable is flushed at this age, so that an idle store's commit log goes and its TTLs free disk.
 const MEMTABLE_AGE_MICROS: i64 = 60 * MICROS_PER_SECOND;
+
+/// An empty file in the place of a segment that was dropped while the disk was too full for a new manifest.
+const GONE_EXTENSION: &str = "gone";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -92,7 +95,8 @@ pub(crate) struct State {
     /// The one that takes writes, and then the frozen one while it is flushed.
     pub(crate) memtables: Vec<Arc<RwLock<Memtable>>>,
     pub(crate) segments: Vec<Arc<Segment>>,
-    /// Segments whose footers are damaged, by number and with the cause. Any answer might lack their readings.
+    /// Segments that are missing or have damaged footers, by number and with the cause. Any answer might lack
+    /// their readings, and any lapsed cell might mask one of them.
     pub(crate) unopened: Vec<(u64, String)>,
 }
 
@@ -108,9 +112,11 @@ impl Store {
     pub fn open(disk: Arc<dyn Disk>, dir: &Path, limits: Limits) -> io::Result<Self> {
         let (segment_dir, manifest_path) = (dir.join("segments"), dir.join(manifest::FILE_NAME));
         disk.create_dir(&segment_dir)?;
-        let on_disk: Vec<_> =
-            disk.list(&segment_dir)?.iter().filter_map(|name| segment::number_of(name)).collect();
-        let manifest = match manifest::FORMAT.load::<Manifest>(&*disk, &manifest_path)? {
+        let names = disk.list(&segment_dir)?;
+        let [on_disk, gone] = [segment::EXTENSION, GONE_EXTENSION].map(|extension| {
+            Vec::from_iter(names.iter().filter_map(|name| segment::number_of(name, extension)))
+        });
+        let mut manifest = match manifest::FORMAT.load::<Manifest>(&*disk, &manifest_path)? {
             Some(manifest) => manifest,
             None if on_disk.is_empty() => {
                 manifest::FORMAT.replace(&*disk, &manifest_path, &Manifest::default())?;
@@ -122,14 +128,16 @@ impl Store {
                 return Err(io::Error::new(ErrorKind::NotFound, message));
             }
         };
-        let (mut segments, mut unopened) = (Vec::new(), Vec::new());
+        let (needless_marks, mut segments, mut unopened) = (
+            Vec::from_iter(gone.iter().filter(|number| !manifest.segments.contains(number))),
+            Vec::new(),
+            Vec::new(),
+        );
+        manifest.segments.retain(|number| !gone.contains(number));
         for &number in &manifest.segments {
             match Segment::open(&*disk, &segment_dir, number) {
                 Ok(segment) => segments.push(Arc::new(segment)),
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    tracing::error!("{error}: its readings are missing")
-                }
-                Err(error) if is_damage(&error) => unopened.push((number, error.to_string())),
+                Err(error) if is_lost(&error) => unopened.push((number, error.to_string())),
                 Err(error) => return Err(error),
             }
         }
@@ -145,7 +153,11 @@ impl Store {
         for &number in on_disk.iter().filter(|number| !manifest.segments.contains(number)) {
             disk.remove(&segment::path(&segment_dir, number))?;
         }
-        let next_segment = on_disk.iter().chain(&manifest.segments).max().map_or(1, |last| last + 1);
+        for &number in needless_marks {
+            disk.remove(&segment::path(&segment_dir, number).with_extension(GONE_EXTENSION))?;
+        }
+        let next_segment =
+            on_disk.iter().chain(&gone).chain(&manifest.segments).max().map_or(1, |last| last + 1);
         let typical_chunks = (limits.cache_bytes / limits.chunk_bytes as u64 * 4).max(1) as usize;
         Ok(Self {
             disk,
@@ -330,7 +342,15 @@ impl Store {
         match manifest::FORMAT.replace(&*self.disk, &self.manifest_path, &next) {
             // Files that leave nothing behind can go whichever manifest stands, and a full disk needs that.
             Err(error)
-                if error.kind() == ErrorKind::StorageFull && written.is_empty() && replay_from.is_none() => {}
+                if error.kind() == ErrorKind::StorageFull && written.is_empty() && replay_from.is_none() =>
+            {
+                for input in inputs {
+                    let _ = self.disk.create(
+                        &segment::path(&self.segment_dir, input.number).with_extension(GONE_EXTENSION),
+                    );
+                }
+                let _ = self.disk.sync_dir(&self.segment_dir);
+            }
             result => result?,
         }
         *manifest = next;

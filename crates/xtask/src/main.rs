@@ -124,10 +124,17 @@ fn under(wrapper: &[&str], command: &Command) -> Command {
 
 /// Python with some packages, which are installed the first time.
 fn python_with(packages: &[&str]) -> Result<Command> {
-    let venv = target_dir()?
-        .join(format!("python/{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(packages)));
+    let version = include_str!("../../../.python-version").trim();
+    let venv = target_dir()?.join(format!(
+        "python/{version}-{:016x}",
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(packages)
+    ));
     if !venv.join("ready").exists() {
-        output_of(Command::new("python3").args(["-m", "venv"]).arg(&venv))?;
+        // Only Cassandra's driver needs that very version.
+        let exact = format!("python{version}");
+        let has_exact =
+            Command::new(&exact).arg("--version").output().is_ok_and(|output| output.status.success());
+        output_of(Command::new(if has_exact { &exact } else { "python3" }).args(["-m", "venv"]).arg(&venv))?;
         output_of(
             Command::new(venv.join("bin/python")).args(["-m", "pip", "install", "--quiet"]).args(packages),
         )?;

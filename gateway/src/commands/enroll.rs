@@ -94,7 +94,7 @@ async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
     let (gateway_ca, device_ca) =
         (Authority::new("Longhaul gateway CA", now)?, Authority::new("Longhaul device CA", now)?);
     let own_address =
-        Some(args.listen.to_string()).filter(|_| !args.listen.is_unspecified() && !args.listen.is_loopback());
+        (!args.listen.is_unspecified() && !args.listen.is_loopback()).then(|| args.listen.to_string());
     let hosts =
         Vec::from_iter(args.host.iter().chain(&own_address).map(String::as_str).chain(LOOPBACK_HOSTS));
     let (mut files, admin_token) = (Files::default(), new_secret());

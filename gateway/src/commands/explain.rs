@@ -45,7 +45,7 @@ pub(super) fn run(args: &Args, config_args: Option<&ConfigArgs>) -> Result<()> {
         config_args.map(|args| Config::load(args)?.routes().map_err(|error| args.explain(error.into())));
     let own = own.transpose()?;
     let (routes, message) = (own.as_ref().unwrap_or(&all_presets), &mut Message::default());
-    for earlier in args.after.chunks_exact(2) {
+    for earlier in args.after.as_chunks::<2>().0 {
         if let Some(found) = routes.find(&earlier[0]) {
             args.explain(&found, &earlier[1], message)?;
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use longhaul_console::say;
+use longhaul_console::{items, say};
 use longhaul_core::Consistency;
 use serde_json::{Value, json};
 
@@ -52,9 +52,9 @@ pub(crate) fn run(Args { dir, check, settings, consistency, client }: &Args) -> 
             patiently(&progress, post).map(&mut *note)
         })
     };
-    let mut has_settings = false;
+    let mut catalog = Value::Null;
     let mut restore = || {
-        send(CATALOG, &mut |answer| has_settings = answer["settings"] == true)?;
+        send(CATALOG, &mut |answer| catalog = answer)?;
         // Before the readings, so that none which is deleted ever shows.
         send(DELETIONS, &mut drop)?;
         in_parallel(1..=manifest.parts, |number| {
@@ -69,6 +69,10 @@ pub(crate) fn run(Args { dir, check, settings, consistency, client }: &Args) -> 
 
     let (readings, expired) = (progress.position(), manifest.readings.saturating_sub(progress.position()));
     let restored = Manifest { readings, ..manifest };
+    let has_settings = catalog["settings"] == true;
+    for keyspace in items(&catalog["lowered"]) {
+        eprintln!("The keyspace {keyspace} has too few replicas here for its level, which is now QUORUM.");
+    }
     if client.json {
         let mut answer = json!(restored);
         (answer["expired"], answer["settings"]) = (expired.into(), has_settings.into());
@@ -78,7 +82,9 @@ pub(crate) fn run(Args { dir, check, settings, consistency, client }: &Args) -> 
     if expired > 0 {
         say(format_args!("Past their TTL by now: {}.", counted(expired, "reading")))?;
     }
-    if !has_settings {
+    if has_settings {
+        say("Repeat any delete, and any revocation of a token or a gateway, that came after the backup.")?;
+    } else {
         say(
             "The cluster had readings, so its tokens and its keyspaces' settings stay as they are. --settings restores those too.",
         )?;

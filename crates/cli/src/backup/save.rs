@@ -82,7 +82,7 @@ fn save(args: &Args, server: &Server, progress: &ProgressBar, began: String) -> 
                     headers.get("longhaul-count").context("a piece has no count")?.to_str()?.parse()?;
                 progress.inc(if route == "readings" { count } else { 0 });
                 total += count;
-                file.push(&piece).map(|()| true)
+                file.push(&piece).map(|()| !progress.is_finished())
             })?;
         }
         file.finish().map(|()| total)
@@ -90,7 +90,8 @@ fn save(args: &Args, server: &Server, progress: &ProgressBar, began: String) -> 
     let keyspaces = copy(&dir.join(CATALOG), "catalog", vec![Vec::new()])?;
     let readings = in_parallel(1..=*parallel, |number| {
         let part = vec![("part", format!("{number}/{parallel}")), ("limit", PAGE_READINGS.to_string())];
-        copy(&dir.join(part_name(number)), "readings", of_each(part))
+        // That stops the other parts too.
+        copy(&dir.join(part_name(number)), "readings", of_each(part)).inspect_err(|_| progress.abandon())
     })?;
     // Last, so that a delete which the readings show in part is restored whole.
     let deletions = copy(&dir.join(DELETIONS), "deletions", of_each(Vec::new()))?;

@@ -21,8 +21,10 @@ pub(super) fn wait(node: &Server, gateways: &[(String, Server)]) -> anyhow::Resu
             let is_newer =
                 |oldest: &Value, waited: Duration| oldest.as_u64().is_some_and(|age| age < waited.as_secs());
             let waited = began.elapsed();
-            // One that does not answer may be switched off, and its spool is its own to keep.
-            let Ok(status) = gateway.get("/v1/status", &[]) else { break };
+            let Ok(status) = gateway.get("/v1/status", &[]) else {
+                left_out.push(format!("{name} does not answer, and may have readings to forward"));
+                break;
+            };
             let pending = &status["readings"]["pending"];
             if *pending == 0 || is_newer(&status["spool"]["oldest_seconds"], waited) {
                 break;
@@ -30,6 +32,18 @@ pub(super) fn wait(node: &Server, gateways: &[(String, Server)]) -> anyhow::Resu
                 left_out.push(format!("{name} has yet to forward {pending} readings"));
                 break;
             }
+        }
+    }
+    // The others cannot be asked, and a few readings are always on their way.
+    for report in crate::gateways::reported(node)? {
+        let (name, pending) = (cell(&report["name"]), &report["readings"]["pending"]);
+        let is_behind = report["spool"]["oldest_seconds"].as_u64() >= Some(PATIENCE.as_secs());
+        if gateways.iter().any(|(asked, _)| *asked == name) {
+            continue;
+        } else if report["state"] == "silent" {
+            left_out.push(format!("{name} is silent, and may have readings to forward"));
+        } else if report["state"] == "connected" && is_behind {
+            left_out.push(format!("{name} has yet to forward {pending} readings"));
         }
     }
     loop {

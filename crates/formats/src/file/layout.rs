@@ -171,8 +171,8 @@ fn find_header(records: &[Record], options: &Options) -> Option<Header> {
                 && filled(&pair[0]) + 1 >= filled(&pair[1])
         };
         let place = records.windows(2).position(is_above_data).filter(|_| options.time_columns.is_empty())?;
-        Some(&records[place])
-            .filter(|_| records[..place].iter().filter(|record| record.has_time).count() <= MOST_DATED_TITLES)
+        (records[..place].iter().filter(|record| record.has_time).count() <= MOST_DATED_TITLES)
+            .then(|| &records[place])
     };
     let header = named.min_by_key(|record| Reverse(filled(record))).or_else(by_place)?;
     let names = header.row.texts().map(|name| name.replace(['\r', '\n'], " ")).collect();

@@ -99,7 +99,7 @@ pub(crate) fn read(
                 "births have told of over {MAX_KNOWN_METRICS} metrics, so this one is forgotten"
             );
             metrics.reader.message.note_problem(problem);
-            Some(Lesson::Birth(Birth::default())).filter(|_| known.is_some())
+            known.is_some().then(|| Lesson::Birth(Birth::default()))
         }
         Some(birth) => Some(Lesson::Birth(birth)),
         None => metrics.misses_birth.then_some(Lesson::BirthMissed),

@@ -56,7 +56,7 @@ fn a_bad_sector_costs_only_the_records_that_touch_it_even_on_a_full_disk() {
         let (disk, log, paths) = filled();
         let (end, files, expected) = (log.view().end(), disk.files(), all_but(segment, &sector(number)));
         disk.spoil(&paths[segment], ReadFault::Sectors(sector(number)));
-        disk.set_capacity(Some(0).filter(|_| number % 2 == 0));
+        disk.set_capacity((number % 2 == 0).then_some(0));
         assert_eq!(read_all(&log), expected, "sector {number} of {segment}");
         assert_eq!(disk.files(), files);
         for tail in [Tail::KeepAfter(end), Tail::DiscardAfter(end)] {

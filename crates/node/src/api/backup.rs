@@ -72,11 +72,9 @@ pub(super) async fn restore(caller: Caller, uri: Uri, headers: HeaderMap, body: 
     let (backend, target) =
         (&*caller.node.backend, |name| caller.target_named(Role::Admin, name, Some(level)));
     let restored = match piece {
-        Piece::Catalog(saved) => {
-            let count = saved.keyspaces.len();
-            let has_settings = restore_catalog(backend, saved, level, insists.unwrap_or(false)).await;
-            has_settings.map(|settings| json!({"restored": count, "settings": settings}))
-        }
+        Piece::Catalog(saved) => restore_catalog(backend, saved, level, insists.unwrap_or(false))
+            .await
+            .map(|restored| json!(restored)),
         Piece::Deletions(ref keyspace, ref deletions) => {
             let restored =
                 backend.restore_deletions(&target(keyspace)?.keyspace, level, deletions.clone()).await;

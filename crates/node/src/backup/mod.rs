@@ -8,7 +8,8 @@ use bytes::Bytes;
 use longhaul_backend::{Backend, Catalog, Change, Error, Keyspace};
 use longhaul_codec::Block;
 use longhaul_codec::uplink::Outcome;
-use longhaul_core::{Consistency, DeviceQuery};
+use longhaul_core::{Cell, Consistency, DeviceQuery, KeyspaceName, Timestamp};
+use serde::Serialize;
 
 use crate::caller::Target;
 use crate::compute;
@@ -17,31 +18,43 @@ pub(crate) use piece::Piece;
 /// Cassandra takes each change of the catalog as one batch.
 const ENTRIES_IN_A_CHANGE: usize = 200;
 
+#[derive(Serialize)]
+pub(crate) struct Restored {
+    /// The number of keyspaces.
+    restored: usize,
+    /// Whether tokens and the settings of existing keyspaces were restored.
+    settings: bool,
+    /// Keyspaces with too few replicas here for their level, which has become `QUORUM`.
+    lowered: Vec<KeyspaceName>,
+}
+
 /// Makes the keyspaces that are missing, and takes in the gateways. Tokens and keyspaces' settings would undo what
-/// has been revoked or altered since, so a cluster with readings gets them only if `insists`. Says whether it has.
+/// has been revoked or altered since, so a cluster with readings gets them only if `insists`.
 pub(crate) async fn restore_catalog(
     backend: &dyn Backend,
     saved: Catalog,
     level: Consistency,
     insists: bool,
-) -> Result<bool, Error> {
+) -> Result<Restored, Error> {
     let held = backend.catalog()?;
     let takes_settings = insists || is_empty(backend, &held, level).await?;
-    for keyspace in saved.keyspaces.into_values() {
-        match held.keyspaces.get(&keyspace.name) {
-            None => {
-                let replicas = replicas_for(&keyspace, backend.default_replicas()?);
-                backend.change(Change::CreateKeyspace(Keyspace { replicas, ..keyspace })).await?;
-            }
-            Some(held)
-                if takes_settings && (held.ttl, held.consistency) != (keyspace.ttl, keyspace.consistency) =>
-            {
-                let Keyspace { name, ttl, consistency, .. } = keyspace;
-                let (ttl, consistency) = (Some(ttl), Some(consistency));
-                backend.change(Change::AlterKeyspace { name, ttl, consistency, replicas: None }).await?;
-            }
-            Some(_) => {}
+    let (restored, mut lowered) = (saved.keyspaces.len(), Vec::new());
+    for mut keyspace in saved.keyspaces.into_values() {
+        let held = held.keyspaces.get(&keyspace.name);
+        keyspace.replicas = match held {
+            Some(_) if !takes_settings => continue,
+            Some(held) => held.replicas.clone(),
+            None => replicas_for(&keyspace, backend.default_replicas()?),
+        };
+        let copies: u32 = keyspace.replicas.values().sum();
+        if matches!((keyspace.consistency, copies), (Consistency::Two, ..2) | (Consistency::Three, ..3)) {
+            keyspace.consistency = Consistency::Quorum;
+            lowered.push(keyspace.name.clone());
         }
+        let Keyspace { name, ttl, consistency, .. } = keyspace.clone();
+        let alter =
+            Change::AlterKeyspace { name, ttl: Some(ttl), consistency: Some(consistency), replicas: None };
+        backend.change(if held.is_some() { alter } else { Change::CreateKeyspace(keyspace) }).await?;
     }
     for gateways in Vec::from_iter(saved.gateways.0).chunks(ENTRIES_IN_A_CHANGE) {
         backend.change(Change::RestoreGateways(gateways.to_vec())).await?;
@@ -50,7 +63,7 @@ pub(crate) async fn restore_catalog(
     for tokens in tokens.chunks(ENTRIES_IN_A_CHANGE) {
         backend.change(Change::RestoreTokens(tokens.to_vec())).await?;
     }
-    Ok(takes_settings)
+    Ok(Restored { restored, settings: takes_settings, lowered })
 }
 
 async fn is_empty(backend: &dyn Backend, catalog: &Catalog, level: Consistency) -> Result<bool, Error> {
@@ -77,10 +90,30 @@ impl Target {
         let unreadable = |error| Error::Invalid(format!("this is no piece of a backup: {error}"));
         let size = Block::decoded_size(&block).map_err(unreadable)?;
         let _reserved = self.node.batch_budget.reserve(size).await?;
-        let block = compute(size, || Block::decode(block)).await.map_err(unreadable)?;
         let now = longhaul_daemon::now();
+        let block =
+            compute(size, move || Block::decode(block).map(|block| without_misdated(block, now))).await;
+        let (block, mut outcome) = (block.map_err(unreadable)?, Outcome::default());
         let live = block.readings().cells().filter(|cell| cell.is_live(now)).count();
-        // The only final refusal is of readings that are past their TTL.
-        self.store_block(block, &mut Outcome::default()).await.map(|()| live)
+        self.store_block(block, &mut outcome).await?;
+        // A reading has expired just now, and the next try leaves it out.
+        outcome.refusals.pop().map_or(Ok(live), |refusal| Err(Error::Unavailable(refusal.reason)))
     }
+}
+
+/// An expired reading from before 2000 would be refused as misdated, and take its live neighbours with it.
+fn without_misdated(block: Block, now: Timestamp) -> Block {
+    let is_misdated = |cell: &Cell| cell.time.is_unset() && !cell.is_live(now);
+    if !block.readings().cells().any(is_misdated) {
+        return block;
+    }
+    let mut readings = block.into_readings();
+    readings.devices.retain_mut(|device| {
+        device.series.retain_mut(|series| {
+            series.cells.retain(|cell| !is_misdated(cell));
+            !series.cells.is_empty()
+        });
+        !device.series.is_empty()
+    });
+    Block::encode(readings)
 }

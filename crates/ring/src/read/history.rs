@@ -71,11 +71,7 @@ impl Plan {
             after: None,
             limit: BUCKETS_IN_A_PAGE,
         };
-        Buckets {
-            plan: self,
-            query: Some(query).filter(|_| !times.is_empty()),
-            deletions: Deletions::default(),
-        }
+        Buckets { plan: self, query: (!times.is_empty()).then_some(query), deletions: Deletions::default() }
     }
 
     /// Adds the query's readings to the page, until it is full.

@@ -23,10 +23,11 @@ use tokio::time::{Instant, sleep};
 use crate::charter::Version;
 use crate::message::{Context, Failure};
 use crate::node::Node;
+use crate::tasks::storage_error;
 use crate::{Charter, NodeId};
 pub(crate) use digest::{Digests, Touch};
 use digest::{GROUPS, Moment, Sums, UNSETTLED_MICROS, total};
-pub(crate) use pull::{DeletionPage, Fetch, FetchDeletions, List, Listing, Scope};
+pub(crate) use pull::{DeletionPage, Fetch, FetchDeletions, List, ListUntil, Listing, Scope};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// After a peer returns, or a round fails. It gives hints a start, and the last writes time to settle.
@@ -150,7 +151,11 @@ impl Node {
     }
 
     /// Returns the time that comparing took.
-    async fn repair_from(self: &Arc<Self>, peer: NodeId, is_exact: bool) -> Result<Duration, Failure> {
+    pub(crate) async fn repair_from(
+        self: &Arc<Self>,
+        peer: NodeId,
+        is_exact: bool,
+    ) -> Result<Duration, Failure> {
         // The charter is read after it, and so has every keyspace of that generation.
         let generation = self.in_store(|store| Ok(store.generation())).await?;
         let charter = &self.charter()?;
@@ -275,6 +280,7 @@ impl Node {
 
 impl Compare {
     pub(crate) async fn serve(self, Context { node, from, charter }: Context) -> Result<Differences, Error> {
+        node.replica.store.require_whole().map_err(storage_error)?;
         let own = node.sums(&charter, &self.keyspace, self.table, self.moment, from).await?;
         Ok(own
             .into_iter()

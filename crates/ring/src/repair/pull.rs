@@ -44,6 +44,10 @@ pub(crate) struct List {
     from: Option<(DeviceId, Timestamp)>,
 }
 
+/// A listing that ends with this device, and so meets no damage beyond it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ListUntil(List, DeviceId);
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Listing {
     slices: Vec<Slice>,
@@ -108,10 +112,9 @@ impl Node {
         devices: &RangeInclusive<DeviceId>,
     ) -> Result<(), Failure> {
         let mut from = Some((devices.start().clone(), scope.times.first));
-        while from.as_ref().is_some_and(|(device, _)| devices.contains(device)) {
-            let Listing { mut slices, next } =
-                self.call(charter, source, List { scope: scope.clone(), from }).await?;
-            slices.retain(|slice| devices.contains(&slice.device));
+        while from.is_some() {
+            let list = ListUntil(List { scope: scope.clone(), from }, devices.end().clone());
+            let Listing { slices, next } = self.call(charter, source, list).await?;
             self.fetch(charter, source, &scope, slices, &|count| self.repair.count_fetched(count)).await?;
             from = next;
         }
@@ -215,16 +218,31 @@ impl Scope {
     }
 }
 
+impl ListUntil {
+    pub(crate) async fn serve(self, context: Context) -> Result<Listing, Error> {
+        self.0.serve_until(Some(self.1), context).await
+    }
+}
+
 impl List {
-    pub(crate) async fn serve(self, Context { node, charter, .. }: Context) -> Result<Listing, Error> {
+    pub(crate) async fn serve(self, context: Context) -> Result<Listing, Error> {
+        self.serve_until(None, context).await
+    }
+
+    async fn serve_until(
+        self,
+        last: Option<DeviceId>,
+        Context { node, charter, .. }: Context,
+    ) -> Result<Listing, Error> {
         let of = charter.destination(&self.scope.keyspace)?;
         node.sweep_store(move |store| {
-            store.sweep(&of, self.scope.table, self.scope.times, |sweep| self.list(sweep, &of))
+            store.require_whole()?;
+            store.sweep(&of, self.scope.table, self.scope.times, |sweep| self.list(sweep, &of, last))
         })
         .await
     }
 
-    fn list(&self, sweep: &mut Sweep<'_>, of: &Destination) -> io::Result<Listing> {
+    fn list(&self, sweep: &mut Sweep<'_>, of: &Destination, until: Option<DeviceId>) -> io::Result<Listing> {
         let (Self { scope, from }, mut slices) = (self, Vec::new());
         let start = |device| (device, scope.times.first);
         let mut next = match from {
@@ -244,7 +262,10 @@ impl List {
                 })?;
             next = match slices.last().filter(|_| !is_whole) {
                 Some(last) => Some((device, last.times.last.plus_micros(1))),
-                None => sweep.next_device(Bound::Excluded(&device))?.map(start),
+                None => {
+                    let is_wanted = |next: &DeviceId| until.as_ref().is_none_or(|until| next <= until);
+                    sweep.next_device(Bound::Excluded(&device))?.filter(is_wanted).map(start)
+                }
             };
         }
         Ok(Listing { slices, next })
@@ -255,6 +276,7 @@ impl Fetch {
     pub(crate) async fn serve(self, Context { node, charter, .. }: Context) -> Result<Mutation, Error> {
         let (of, Self { scope, mut slices }) = (charter.destination(&self.scope.keyspace)?, self);
         node.sweep_store(move |store| {
+            store.require_whole()?;
             let mut all = ReadingsBuilder::default();
             store.sweep(&of, scope.table, scope.times, |sweep| {
                 slices.iter().try_for_each(|slice| {

@@ -31,6 +31,7 @@ use crate::Table;
 use crate::summary::Summary;
 pub(crate) use writer::Output;
 
+pub(crate) const EXTENSION: &str = "seg";
 const FORMAT: Format = Format { magic: *b"LHSG", version: 1 };
 /// Past this many buckets, one of them would give a false positive anyway.
 const MOST_BUCKETS_PROBED: i64 = 16;
@@ -83,11 +84,16 @@ pub(crate) struct Segment {
 }
 
 pub(crate) fn path(dir: &Path, number: u64) -> PathBuf {
-    dir.join(format!("{number:010}.seg"))
+    dir.join(format!("{number:010}.{EXTENSION}"))
 }
 
-pub(crate) fn number_of(name: &str) -> Option<u64> {
-    name.strip_suffix(".seg")?.parse().ok()
+pub(crate) fn number_of(name: &str, extension: &str) -> Option<u64> {
+    name.strip_suffix(extension)?.strip_suffix('.')?.parse().ok()
+}
+
+/// Whether a segment has failed to open because it is damaged or missing.
+pub(crate) fn is_lost(error: &io::Error) -> bool {
+    is_damage(error) || error.kind() == ErrorKind::NotFound
 }
 
 impl Segment {

@@ -92,7 +92,7 @@ impl<const WORD: usize> Board<WORD> {
                 gateway.take(&frame[..message.bytes()]);
             }
             if count < messages {
-                let time = Some(self.now()).filter(|_| !gateway.is_unsure);
+                let time = (!gateway.is_unsure).then(|| self.now());
                 outbox.acknowledged(&mut self.queue, message, time, self.uptime_ms).unwrap();
             }
         }

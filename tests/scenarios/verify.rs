@@ -17,7 +17,8 @@ fn fill(cluster: &Cluster) -> Value {
 
 fn largest_segment(cluster: &Cluster, node: usize) -> PathBuf {
     let dir = cluster.file.nodes[node].data.join("store/segments");
-    dir.join(contents_of(&dir).into_iter().max_by_key(|(_, bytes)| bytes.len()).unwrap().0)
+    let segments = contents_of(&dir).into_iter().filter(|(path, _)| path.extension().unwrap() == "seg");
+    dir.join(segments.max_by_key(|(_, bytes)| bytes.len()).unwrap().0)
 }
 
 fn cut_short(path: &Path) {

@@ -35,6 +35,7 @@ pub const MAX_BLOCK_BYTES: usize = 64 << 20;
 pub(crate) const VERSION: u8 = 1;
 const ZSTD_FROM_BYTES: usize = 128;
 const ZSTD_LEVEL: i32 = 3;
+const HURRIED_ZSTD_LEVEL: i32 = 1;
 
 /// Readings together with their encoding, so that whoever has both never encodes twice.
 #[derive(Clone, Debug)]
@@ -80,39 +81,41 @@ impl Block {
 
 #[derive(Default)]
 struct MetricColumns<'a> {
-    number: i64,
+    /// How many other metrics were met before it.
+    arrival: usize,
     steps: Vec<i64>,
     series: Vec<&'a [Cell]>,
 }
 
 fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
     let mut metrics = BTreeMap::<&MetricName, MetricColumns<'_>>::new();
-    let (mut times, mut stamps, mut terms) = (Vec::new(), Vec::new(), Vec::new());
-    let mut row_counts = Vec::new();
+    let (mut rows, mut row_counts, mut numbered) = (Vec::new(), Vec::new(), Vec::new());
     for device in &readings.devices {
-        let rows = shared_rows(&device.series);
+        let start = rows.len();
+        push_shared_rows(&device.series, &mut rows);
         for Series { metric, cells } in &device.series {
-            let columns = metrics.entry(metric).or_default();
-            push_steps(cells, &rows, &mut columns.steps);
+            let arrival = metrics.len();
+            let columns =
+                metrics.entry(metric).or_insert_with(|| MetricColumns { arrival, ..Default::default() });
+            push_steps(cells, &rows[start..], &mut columns.steps);
             columns.series.push(cells);
+            numbered.push(columns.arrival);
         }
-        row_counts.push(rows.len() as i64);
-        times.extend(rows.iter().map(|row| row.0.micros()));
-        stamps.extend(rows.iter().map(|row| row.1.0.micros()));
-        terms.extend(rows.iter().map(|row| row.2.to_bits().cast_signed()));
+        row_counts.push((rows.len() - start) as i64);
     }
-    metrics.values_mut().zip(0..).for_each(|(columns, number)| columns.number = number);
+    let mut numbers = vec![0; metrics.len()];
+    metrics.values().zip(0..).for_each(|(columns, number)| numbers[columns.arrival] = number);
 
     let mut out = ColumnWriter { is_hurried, ..ColumnWriter::default() };
     put(&mut out.head, &metrics.keys().collect::<Vec<_>>());
     put(&mut out.head, &readings.devices.iter().map(|device| &device.device).collect::<Vec<_>>());
     out.integers(&readings.devices.iter().map(|device| device.series.len() as i64).collect::<Vec<_>>());
     out.integers(&row_counts);
-    out.integers(&readings.series().map(|series| metrics[&series.metric].number).collect::<Vec<_>>());
+    out.integers(&Vec::from_iter(numbered.into_iter().map(|arrival| numbers[arrival])));
     out.integers(&readings.series().map(|series| series.cells.len() as i64).collect::<Vec<_>>());
-    for column in [times, stamps, terms] {
-        out.integers(&column);
-    }
+    out.integers(&Vec::from_iter(rows.iter().map(|row| row.0.micros())));
+    out.integers(&Vec::from_iter(rows.iter().map(|row| row.1.0.micros())));
+    out.integers(&Vec::from_iter(rows.iter().map(|row| row.2.to_bits().cast_signed())));
     for columns in metrics.values() {
         out.integers(&columns.steps);
         values::encode(&columns.series, &mut out);
@@ -120,8 +123,9 @@ fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
 
     let count = readings.count();
     assert!(count <= MAX_BLOCK_READINGS && out.head.len() <= MAX_BLOCK_BYTES, "the block is too large");
+    let level = if is_hurried { HURRIED_ZSTD_LEVEL } else { ZSTD_LEVEL };
     let squeezed = (out.head.len() >= ZSTD_FROM_BYTES)
-        .then(|| zstd::bulk::compress(&out.head, ZSTD_LEVEL).expect("zstd compresses any bytes"));
+        .then(|| zstd::bulk::compress(&out.head, level).expect("zstd compresses any bytes"));
     let stored = squeezed.as_ref().filter(|squeezed| squeezed.len() < out.head.len()).unwrap_or(&out.head);
     let mut bytes = Vec::with_capacity(16 + stored.len() + out.packed.len());
     put(&mut bytes, &(VERSION, count, out.head.len(), stored.len()));
@@ -130,9 +134,9 @@ fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
     bytes
 }
 
-/// The distinct rows of a device's series, in order.
-fn shared_rows(series: &[Series]) -> Vec<Row> {
-    let mut rows = Vec::new();
+/// Adds the distinct rows of a device's series, in order.
+fn push_shared_rows(series: &[Series], rows: &mut Vec<Row>) {
+    let start = rows.len();
     let mut previous: &[Cell] = &[];
     for Series { cells, .. } in series {
         // Metrics that arrive together have the same rows, and one copy of them needs no sorting.
@@ -141,9 +145,12 @@ fn shared_rows(series: &[Series]) -> Vec<Row> {
         }
         previous = cells;
     }
-    rows.sort();
-    rows.dedup();
-    rows
+    if !rows[start..].is_sorted_by(|a, b| a < b) {
+        let mut own = rows.split_off(start);
+        own.sort();
+        own.dedup();
+        rows.append(&mut own);
+    }
 }
 
 fn push_steps(cells: &[Cell], rows: &[Row], steps: &mut Vec<i64>) {

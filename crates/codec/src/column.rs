@@ -7,15 +7,19 @@
 //! long column      head: byte length (never 0);  packed: a standalone pco file
 //! ```
 //!
-//! Numbers in the head are postcard varints. A constant column counts as short, however long it is.
+//! Numbers in the head are postcard varints. A constant column counts as short, however long it is, and so
+//! does every column of a hurried writer.
 
+use pco::ChunkConfig;
 use pco::data_types::Number;
-use pco::{ChunkConfig, DeltaSpec, ModeSpec};
 
 use crate::wire::{DecodeError, ensure, put, take, take_bytes};
 
 /// Below this many values, pco's header costs more than its coding saves.
 const PACK_FROM: usize = 96;
+/// Below this many values, pco gets a quarter of its usual bins. Choosing those takes time by their square, and a
+/// reader builds a table for them, however short the column.
+const ALL_BINS_FROM: usize = 8192;
 
 #[derive(Default)]
 pub(crate) struct ColumnWriter {
@@ -43,20 +47,24 @@ impl ColumnWriter {
     pub(crate) fn integers(&mut self, values: &[i64]) {
         let Some(&first) = values.first() else { return };
         let constant = values.iter().all(|&value| value == first);
-        if !constant && values.len() >= PACK_FROM {
+        if !constant && self.packs(values.len()) {
             return self.pack(values);
         }
         let differences = values.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
-        let step = if constant { 0 } else { differences.clone().map(i64::unsigned_abs).fold(0, gcd) };
+        let narrow =
+            |step, difference: i64| Some(gcd(difference.unsigned_abs(), step)).filter(|&step| step != 1);
+        let step = if constant { 0 } else { differences.clone().try_fold(0, narrow).unwrap_or(1) };
         let step = i64::try_from(step).unwrap_or(1);
         put(&mut self.head, &(0u8, first, step));
-        if step != 0 {
-            differences.for_each(|difference| put(&mut self.head, &(difference / step)));
+        match step {
+            0 => {}
+            1 => differences.for_each(|difference| put(&mut self.head, &difference)),
+            _ => differences.for_each(|difference| put(&mut self.head, &(difference / step))),
         }
     }
 
     pub(crate) fn floats(&mut self, values: &[f64]) {
-        if values.len() >= PACK_FROM {
+        if self.packs(values.len()) {
             self.pack(values);
         } else if !values.is_empty() {
             put(&mut self.head, &0u8);
@@ -64,16 +72,14 @@ impl ColumnWriter {
         }
     }
 
+    fn packs(&self, len: usize) -> bool {
+        len >= PACK_FROM && !self.is_hurried
+    }
+
     fn pack<T: Number>(&mut self, values: &[T]) {
         let start = self.packed.len();
-        let mut config = ChunkConfig::default();
-        if self.is_hurried {
-            // Most of pco's time goes into choosing these.
-            config = config
-                .with_compression_level(3)
-                .with_mode_spec(ModeSpec::Classic)
-                .with_delta_spec(DeltaSpec::TryConsecutive(1));
-        }
+        let level = pco::DEFAULT_COMPRESSION_LEVEL - if values.len() < ALL_BINS_FROM { 2 } else { 0 };
+        let config = ChunkConfig::default().with_compression_level(level);
         pco::standalone::simple_compress_into(values, &config, &mut self.packed)
             .expect("the configuration suits any column");
         put(&mut self.head, &(self.packed.len() - start));

@@ -122,7 +122,7 @@ impl<'a> Columns<'a> {
         Ok(Self { metrics, devices, series, times, stamps, terms, columns })
     }
 
-    pub(crate) fn into_readings(self) -> Result<Readings, DecodeError> {
+    pub fn into_readings(self) -> Result<Readings, DecodeError> {
         let (times, stamps, terms, at) =
             (self.times.unpack()?, self.stamps.unpack()?, self.terms.unpack()?, Timestamp::from_micros);
         ensure(times.iter().all(|&time| TimeRange::ALL.contains(at(time))), "a time is out of range")?;

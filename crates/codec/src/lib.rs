@@ -3,6 +3,7 @@
 
 mod admission;
 mod block;
+mod builder;
 mod column;
 mod decode;
 pub mod greeting;
@@ -13,6 +14,7 @@ pub mod uplink;
 pub mod wire;
 
 pub use block::{BLOCK_MEDIA_TYPE, Block, MAX_BLOCK_BYTES, MAX_BLOCK_READINGS};
+pub use builder::{DeviceKey, MetricKey, ReadingsBuilder};
 pub use decode::{Columns, Run};
-pub use readings::{DeviceKey, DeviceReadings, MetricKey, Readings, ReadingsBuilder, Series};
+pub use readings::{DeviceReadings, Readings, Series};
 pub use wire::DecodeError;

@@ -1,12 +1,8 @@
 //! Readings in memory, grouped by device and metric.
 
-use std::hash::Hash;
-use std::{borrow::Borrow, str::FromStr};
+use longhaul_core::{Bucket, BucketWidth, Cell, DeviceId, MetricName, Stamp, Terms, TimeRange, Timestamp};
 
-use foldhash::HashMap;
-use longhaul_core::{
-    Bucket, BucketWidth, Cell, DeviceId, Held, MetricName, NameError, Stamp, Terms, TimeRange, Timestamp,
-};
+use crate::ReadingsBuilder;
 
 /// Devices in order of name. None is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -144,17 +140,6 @@ impl Readings {
     }
 }
 
-impl FromIterator<Held> for Readings {
-    fn from_iter<I: IntoIterator<Item = Held>>(cells: I) -> Self {
-        let mut builder = ReadingsBuilder::default();
-        for Held { device, metric, cell } in cells {
-            let (device, metric) = builder.keys(device, metric);
-            builder.push(device, metric, cell);
-        }
-        builder.finish()
-    }
-}
-
 impl DeviceReadings {
     pub fn count(&self) -> usize {
         self.series.iter().map(|series| series.cells.len()).sum()
@@ -195,125 +180,5 @@ impl Series {
             (Some(first), Some(last)) => TimeRange { first: first.time, last: last.time },
             _ => TimeRange::EMPTY,
         }
-    }
-}
-
-/// Collects cells in any order.
-#[derive(Default)]
-pub struct ReadingsBuilder {
-    devices: Names<DeviceId>,
-    metrics: Names<MetricName>,
-    series: HashMap<(DeviceKey, MetricKey), Vec<Cell>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct DeviceKey(u32);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct MetricKey(u32);
-
-impl ReadingsBuilder {
-    pub fn device(&mut self, name: &str) -> Result<DeviceKey, NameError> {
-        self.devices.intern(name).map(DeviceKey)
-    }
-
-    pub fn metric(&mut self, name: &str) -> Result<MetricKey, NameError> {
-        self.metrics.intern(name).map(MetricKey)
-    }
-
-    #[inline]
-    pub fn push(&mut self, device: DeviceKey, metric: MetricKey, cell: Cell) {
-        self.series.entry((device, metric)).or_default().push(cell);
-    }
-
-    /// Makes `cell` its series' only one, unless that has a later time or stamp.
-    #[inline]
-    pub fn keep_newest(&mut self, device: DeviceKey, metric: MetricKey, cell: Cell) {
-        match self.series.entry((device, metric)).or_insert_with(|| vec![cell.clone()]).last_mut() {
-            Some(held) if (held.time, held.stamp) <= (cell.time, cell.stamp) => *held = cell,
-            _ => {}
-        }
-    }
-
-    /// As [`Self::keep_newest`], for the last cell of each series.
-    pub fn keep_newest_of(&mut self, readings: &Readings) {
-        for DeviceReadings { device, series } in &readings.devices {
-            for Series { metric, cells } in series {
-                let (device, metric) = self.keys(device.clone(), metric.clone());
-                cells.last().into_iter().for_each(|cell| self.keep_newest(device, metric, cell.clone()));
-            }
-        }
-    }
-
-    fn keys(&mut self, device: DeviceId, metric: MetricName) -> (DeviceKey, MetricKey) {
-        (DeviceKey(self.devices.intern_checked(device)), MetricKey(self.metrics.intern_checked(metric)))
-    }
-
-    pub fn series_count(&self) -> usize {
-        self.series.len()
-    }
-
-    /// Of devices or of metrics, whichever has more, with readings or without.
-    pub fn name_count(&self) -> usize {
-        self.devices.names.len().max(self.metrics.names.len())
-    }
-
-    /// Adds readings that are grouped already.
-    pub fn extend(&mut self, readings: Readings) {
-        for DeviceReadings { device, series } in readings.devices {
-            let device = DeviceKey(self.devices.intern_checked(device));
-            for Series { metric, cells } in series {
-                let metric = MetricKey(self.metrics.intern_checked(metric));
-                match self.series.entry((device, metric)).or_default() {
-                    held if held.is_empty() => *held = cells,
-                    held => held.extend(cells),
-                }
-            }
-        }
-    }
-
-    pub fn finish(self) -> Readings {
-        let named = self.devices.names.into_iter();
-        let mut devices: Vec<_> = named.map(|device| DeviceReadings { device, series: Vec::new() }).collect();
-        for ((device, metric), mut cells) in self.series {
-            if !cells.is_sorted_by_key(row_of) {
-                cells.sort_by_key(row_of);
-            }
-            let metric = self.metrics.names[metric.0 as usize].clone();
-            devices[device.0 as usize].series.push(Series { metric, cells });
-        }
-        devices.retain(|device| !device.series.is_empty());
-        devices.sort_unstable_by(|a, b| a.device.cmp(&b.device));
-        for device in &mut devices {
-            device.series.sort_unstable_by(|a, b| a.metric.cmp(&b.metric));
-        }
-        Readings { devices }
-    }
-}
-
-struct Names<N> {
-    names: Vec<N>,
-    keys: HashMap<N, u32>,
-}
-
-impl<N> Default for Names<N> {
-    fn default() -> Self {
-        Self { names: Vec::new(), keys: HashMap::default() }
-    }
-}
-
-impl<N: FromStr<Err = NameError> + Borrow<str> + Clone + Eq + Hash> Names<N> {
-    fn intern(&mut self, name: &str) -> Result<u32, NameError> {
-        match self.keys.get(name) {
-            Some(&key) => Ok(key),
-            None => Ok(self.intern_checked(name.parse()?)),
-        }
-    }
-
-    fn intern_checked(&mut self, name: N) -> u32 {
-        *self.keys.entry(name).or_insert_with_key(|name| {
-            self.names.push(name.clone());
-            self.names.len() as u32 - 1
-        })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use longhaul_codec::{DeviceReadings, Readings, Series};
-use longhaul_core::{BucketWidth, Cell, DeviceId, KeyspaceName, MetricName, Timestamp};
+use longhaul_core::{BucketWidth, Cell, DeviceId, KeyspaceName, MetricName, Text, Timestamp, Value};
 use smallvec::SmallVec;
 
 use crate::commit::Content;
@@ -71,11 +71,10 @@ impl Memtable {
         let new_shard = || Shard { bucket, devices: BTreeMap::new(), summary: Summary::default() };
         let shard = self.keyspaces.entry(keyspace).or_insert_with(new_shard);
         self.first_arrival.get_or_insert(now);
-        self.bytes += readings.size() - readings.count() * size_of::<Cell>();
         let [history, latest, buckets] = Table::ALL.map(|table| tables.contains(&table));
         for DeviceReadings { device, series } in readings.devices {
-            let held = shard.devices.entry(device).or_insert_with(|| {
-                self.bytes += DEVICE_BYTES;
+            let held = shard.devices.entry(device).or_insert_with_key(|device| {
+                self.bytes += DEVICE_BYTES + device.len();
                 FreshDevice::default()
             });
             if buckets && !history {
@@ -85,10 +84,11 @@ impl Memtable {
                 held.buckets.insert(buckets_of(&series, bucket), &mut self.bytes);
             }
             for Series { metric, cells } in series {
-                let held = held.series.entry(metric).or_insert_with(|| {
-                    self.bytes += SERIES_BYTES;
+                let held = held.series.entry(metric).or_insert_with_key(|metric| {
+                    self.bytes += SERIES_BYTES + metric.len();
                     FreshSeries::default()
                 });
+                self.bytes += cells.iter().map(|cell| text_bytes(&cell.value)).sum::<usize>();
                 if let Some(newest) = latest.then(|| latest_of(&cells)).flatten() {
                     held.latest.get_or_insert_with(|| newest.clone()).merge(&newest);
                 }
@@ -139,6 +139,11 @@ impl Runs {
         }
         *bytes += self.reserved_bytes();
     }
+}
+
+/// With the text's own header and allocations.
+fn text_bytes(value: &Value<Text>) -> usize {
+    if let Value::Text(text) = value { 64 + text.as_ref().len() } else { 0 }
 }
 
 /// Turns runs that were put end to end into one, by the merge rule.

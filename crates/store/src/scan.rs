@@ -209,7 +209,7 @@ impl<'a> Scan<'a> {
         if is_decoded || deletions.within(span).next().is_some() || self.memtables.iter().any(is_fresh) {
             return Ok(false);
         }
-        let is_done = segment.with_blocks(index, |blocks| match &blocks[..] {
+        let is_done = segment.with_blocks(index, |blocks| match blocks {
             [only] => Columns::find(only)?.visit_live((walk.device, walk.metrics), span, now, visit),
             _ => Ok(false),
         })?;

@@ -8,6 +8,7 @@ mod windows;
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use longhaul_codec::Run;
 use longhaul_core::{
@@ -62,6 +63,18 @@ impl TallyQuery {
         let (into, at) = ((tallies, metric, is_digested), |micros: &i64| Timestamp::from_micros(*micros));
         match *run {
             Run::Cells(cells) => self.add_sorted(into, cells, |cell| cell.time, cells, |cell| &cell.value),
+            Run::Floats(times, floats)
+                if matches!(self.aggregate, Aggregate::Sum | Aggregate::Avg) && self.filter.is_empty() =>
+            {
+                for (slice, span) in self.slices(times, at) {
+                    let tally = into.0.slices.entry((slice, metric.clone())).or_default();
+                    if is_digested {
+                        let values = floats[span.clone()].iter().map(|float| Value::Float(*float));
+                        tally.digest(times[span.clone()].iter().map(at).zip(values));
+                    }
+                    tally.sum_floats(&floats[span]);
+                }
+            }
             Run::Floats(times, floats) => {
                 self.add_sorted(into, times, at, floats, |float| Value::Float(*float))
             }
@@ -74,27 +87,34 @@ impl TallyQuery {
     fn add_sorted<'a, T, U, V: Borrow<Value<Text>>>(
         &self,
         (tallies, metric, is_digested): (&mut Tallies, &MetricName, bool),
-        mut times: &[T],
+        times: &[T],
         time_of: impl Fn(&T) -> Timestamp + Copy,
-        mut values: &'a [U],
+        values: &'a [U],
         value_of: impl Fn(&'a U) -> V + Copy,
     ) {
-        while let Some(first) = times.first() {
-            let slice = self.slice_around(time_of(first));
-            let count = times.partition_point(|time| time_of(time) <= slice.last).max(1);
-            let readings = times[..count].iter().map(time_of).zip(values[..count].iter().map(value_of));
+        for (slice, span) in self.slices(times, time_of) {
+            let readings = times[span.clone()].iter().map(time_of).zip(values[span].iter().map(value_of));
             if self.filter.is_empty() {
-                self.add(tallies, (slice.first, metric), readings, is_digested);
+                self.add(tallies, (slice, metric), readings, is_digested);
             } else {
-                self.add(
-                    tallies,
-                    (slice.first, metric),
-                    readings.filter(|(_, value)| self.filter.passes(value.borrow())),
-                    is_digested,
-                );
+                let passed = readings.filter(|(_, value)| self.filter.passes(value.borrow()));
+                self.add(tallies, (slice, metric), passed, is_digested);
             }
-            (times, values) = (&times[count..], &values[count..]);
         }
+    }
+
+    /// The start of each slice that sorted `times` reach into, and where its own lie among them.
+    fn slices<T>(
+        &self,
+        times: &[T],
+        time_of: impl Fn(&T) -> Timestamp,
+    ) -> impl Iterator<Item = (Timestamp, Range<usize>)> {
+        let mut end = 0;
+        std::iter::from_fn(move || {
+            let (start, slice) = (end, self.slice_around(time_of(times.get(end)?)));
+            end += times[start..].partition_point(|time| time_of(time) <= slice.last).max(1);
+            Some((slice.first, start..end))
+        })
     }
 
     /// Answers from pages of readings.

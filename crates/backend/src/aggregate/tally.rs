@@ -9,6 +9,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Error;
 
+const LANES: usize = 8;
+
 /// The first four take booleans as 0 and 1, and pass over text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Aggregate {
@@ -73,6 +75,23 @@ impl Tally {
             Aggregate::Max => extreme(readings, |a, b| a > b, |a, b| a > b, Ord::max),
         };
         self.offer(aggregate, picked);
+    }
+
+    /// As [`Self::add`] for a sum or an average. Separate sums do not wait for each other.
+    pub(super) fn sum_floats(&mut self, floats: &[f64]) {
+        let ((groups, rest), mut rounded, mut lost) =
+            (floats.as_chunks::<LANES>(), [0.0; LANES], [0.0; LANES]);
+        for group in groups {
+            for lane in 0..LANES {
+                let mut sum = FloatSum { rounded: rounded[lane], lost: lost[lane] };
+                sum.add(group[lane]);
+                (rounded[lane], lost[lane]) = (sum.rounded, sum.lost);
+            }
+        }
+        let sum = self.floats.get_or_insert_default();
+        rounded.iter().chain(rest).for_each(|&term| sum.add(term));
+        sum.lost += lost.iter().sum::<f64>();
+        self.count += floats.len() as u64;
     }
 
     pub(super) fn digest<V: Borrow<Value<Text>>>(&mut self, readings: impl Iterator<Item = (Timestamp, V)>) {
@@ -252,6 +271,9 @@ mod tests {
         assert_eq!(of(Sum, &[Int(i64::MAX), Int(1)]), Ok(Some(Float(2f64.powi(63)))));
         assert_eq!(of(Sum, &[Float(1e16), Float(1.0), Float(-1e16)]), Ok(Some(Float(1.0))));
         assert_eq!(of(Sum, &[const { Float(0.1) }; 10]), Ok(Some(Float(1.0))));
+        let mut in_lanes = Tally::default();
+        in_lanes.sum_floats(&[[1e16; 9], [0.5; 9], [-1e16; 9]].concat());
+        assert_eq!(in_lanes.finish(Sum), Ok(Some(Float(4.5))));
         assert!(of(Avg, &[Float(f64::MAX), Float(f64::MAX)]).is_err());
     }
 }

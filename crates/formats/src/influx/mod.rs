@@ -77,7 +77,7 @@ impl<'a> Lines<'a> {
         Ok(Head { measurement, tags })
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_field(&mut self) -> Result<Field<'a>, &'static str> {
         let rest = &mut self.rest;
         let (key, has_value) = (take_word(rest, true), skip(rest, '='));
@@ -139,7 +139,16 @@ impl Field<'_> {
     }
 }
 
+#[inline]
 fn value_of(written: &str) -> Option<Scalar<'_>> {
+    let short = match written.as_bytes() {
+        [digits @ .., b'i'] => scalar::short_decimal(digits).filter(|number| matches!(number, Value::Int(_))),
+        digits => scalar::short_decimal(digits).filter(|number| matches!(number, Value::Float(_))),
+    };
+    short.map(Ok).or_else(|| uncommon_value_of(written))
+}
+
+fn uncommon_value_of(written: &str) -> Option<Scalar<'_>> {
     match written {
         "t" | "T" => Some(Ok(Value::Bool(true))),
         "f" | "F" => Some(Ok(Value::Bool(false))),
@@ -155,17 +164,35 @@ fn value_of(written: &str) -> Option<Scalar<'_>> {
     }
 }
 
+#[inline]
 fn skip(rest: &mut &str, character: char) -> bool {
     rest.strip_prefix(character).map(|after| *rest = after).is_some()
 }
 
+#[inline(always)]
 fn take_word<'a>(rest: &mut &'a str, is_key: bool) -> Cow<'a, str> {
     let ends = |byte| matches!(byte, b',' | b' ' | b'\r' | b'\n') || (is_key && byte == b'=');
     take_until(rest, ends, |byte| matches!(byte, b',' | b' ' | b'=' | b'\\'))
 }
 
-#[inline]
+// Returned through memory, the text stalls the caller's first read of it.
+#[inline(always)]
 fn take_until<'a>(
+    rest: &mut &'a str,
+    ends: impl Fn(u8) -> bool,
+    is_escaped: impl Fn(u8) -> bool,
+) -> Cow<'a, str> {
+    let end = rest.bytes().position(|byte| ends(byte) || byte == b'\\').unwrap_or(rest.len());
+    if rest.as_bytes().get(end) == Some(&b'\\') {
+        return take_escaped(rest, ends, is_escaped);
+    }
+    let taken;
+    (taken, *rest) = rest.split_at(end);
+    taken.into()
+}
+
+#[cold]
+fn take_escaped<'a>(
     rest: &mut &'a str,
     ends: impl Fn(u8) -> bool,
     is_escaped: impl Fn(u8) -> bool,

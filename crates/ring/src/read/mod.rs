@@ -129,7 +129,12 @@ impl Read {
     }
 
     fn is_small(&self) -> bool {
-        matches!(&self.question, Question::Latest(LatestQuery { devices: Devices::Named(named), .. }) if named.len() <= INLINE_DEVICES)
+        match &self.question {
+            Question::Latest(LatestQuery { devices: Devices::Named(named), .. }) => {
+                named.len() <= INLINE_DEVICES
+            }
+            question => matches!(question, Question::Buckets(_)),
+        }
     }
 
     /// Deletions are read after the cells, so that a cell which has lost its value to one comes with it.

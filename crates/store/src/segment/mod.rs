@@ -19,9 +19,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bytes::Bytes;
 use fastbloom::BloomFilter;
-use longhaul_codec::{Block, DecodeError, Readings, ReadingsBuilder, wire};
+use longhaul_codec::{Columns, DecodeError, Readings, ReadingsBuilder, wire};
 use longhaul_core::{Bucket, BucketWidth, DeviceId, KeyspaceName, Metrics, TimeRange, Timestamp, Token};
 use longhaul_log::sealed::Format;
 use longhaul_log::{Disk, File, is_damage};
@@ -171,13 +170,13 @@ impl Segment {
     }
 
     pub(crate) fn read_chunk(&self, index: usize) -> io::Result<Readings> {
-        self.with_blocks(index, |mut blocks| {
-            if blocks.len() == 1 {
-                return Ok(Block::decode(blocks.remove(0))?.into_readings());
+        self.with_blocks(index, |blocks| {
+            if let [only] = blocks {
+                return Columns::find(only)?.into_readings();
             }
             let mut whole = ReadingsBuilder::default();
             for block in blocks {
-                whole.extend(Block::decode(block)?.into_readings());
+                whole.extend(Columns::find(block)?.into_readings()?);
             }
             Ok(whole.finish())
         })
@@ -186,10 +185,10 @@ impl Segment {
     pub(crate) fn with_blocks<T>(
         &self,
         index: usize,
-        decode: impl FnOnce(Vec<Bytes>) -> Result<T, DecodeError>,
+        decode: impl FnOnce(&[&[u8]]) -> Result<T, DecodeError>,
     ) -> io::Result<T> {
         let bytes = self.checked_bytes(index).map_err(|error| with_remedy(&error))?;
-        let decoded = wire::take(&mut &bytes[..]).and_then(decode);
+        let decoded = wire::take(&mut &bytes[..]).and_then(|blocks: Vec<&[u8]>| decode(&blocks));
         decoded.map_err(|error| named(&self.path, &error.into()))
     }
 

@@ -80,6 +80,9 @@ fn a_store_on_a_full_disk_opens_and_expires() {
 
     let store = open(&disk, TINY);
     assert!(store.merge_once(at(START + 20)).unwrap());
-    assert_eq!(disk.files().keys().filter(|path| path.starts_with("/store/segments")).count(), 5);
+    assert_eq!(
+        disk.files().keys().filter(|path| path.extension().is_some_and(|end| end == "seg")).count(),
+        5
+    );
     assert_eq!(latest_values(&open(&disk, TINY), START + 20), [Value::Int(2)]);
 }

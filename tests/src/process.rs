@@ -85,7 +85,24 @@ impl Process {
 
     /// The most memory that it has held, in bytes, and 0 once it has ended. Linux only.
     pub fn peak_memory(&self) -> u64 {
-        self.status_line("VmHWM:").trim_end_matches(" kB").parse::<u64>().unwrap_or(0) * 1024
+        self.status_bytes("VmHWM:")
+    }
+
+    /// The memory that it holds now, in bytes. Linux only.
+    pub fn memory(&self) -> u64 {
+        self.status_bytes("VmRSS:")
+    }
+
+    /// Of all its threads, in its own code and in the kernel. Linux only.
+    pub fn cpu_time(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+        // After its name, which may hold spaces, `utime` and `stime` are the 12th and 13th, in hundredths of a second.
+        let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        Duration::from_millis(10 * times.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
+    }
+
+    fn status_bytes(&self, name: &str) -> u64 {
+        self.status_line(name).trim_end_matches(" kB").parse::<u64>().unwrap_or(0) * 1024
     }
 
     fn status_line(&self, name: &str) -> String {

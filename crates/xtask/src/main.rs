@@ -33,7 +33,7 @@ enum Task {
     Arm,
     /// Install the packages on throw-away hosts, and run the manual's commands there. Needs root
     Manual,
-    /// Measure the gateway beside Mosquitto, and then the node
+    /// Measure Longhaul beside Mosquitto, NATS, VictoriaMetrics and Cassandra, against its targets
     Bench(bench::Args),
     /// Run the README's commands, and drive a gateway with mosquitto_pub
     Clients,
@@ -63,6 +63,7 @@ fn main() -> Result<()> {
         Task::Dist(args) => dist::run(&args),
         Task::Arm => arm::run(&build()?),
         Task::Manual => manual::run(&build()?),
+        Task::Bench(args) if args.needs_optimized_build() => cassandra::run_optimized(),
         Task::Bench(args) => bench::run(&build()?, &args),
         Task::Clients => clients::run(&build()?),
         Task::Broker(args) => broker::run(&build()?, &args),

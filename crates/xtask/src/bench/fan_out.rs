@@ -2,14 +2,20 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use longhaul_tests::{Cluster, Device, Programs, Version};
+use longhaul_tests::{Device, Process, Version};
 
-use super::load::{self, Encode, Truck};
-use super::{Args, mosquitto, print_head, print_rates};
+use super::load::Trucks;
+use super::meter::{Measurement, Meter};
+use super::mosquitto::{self, Broker};
+use super::peers::Peer;
+use super::report::{Figure, LONGHAUL};
+use super::rows::Row;
+use super::sample::{self, Encode};
+use super::{Bench, backlog};
+
+const SUBSCRIBERS: usize = 10;
 
 struct Case {
     title: &'static str,
@@ -19,56 +25,56 @@ struct Case {
     is_lasting: bool,
 }
 
-const PLAIN: Encode = |sample| (format!("plain/truck-{}", sample.truck), load::json(sample).1);
+const PLAIN: Encode = |sample| (format!("plain/truck-{}", sample.truck), sample::json(sample).1);
 
 const CASES: [Case; 5] = [
-    Case { title: "readings, QoS 1", encode: load::json, qos: [1, 1], is_lasting: false },
-    Case { title: "the same, sessions last", encode: load::json, qos: [1, 1], is_lasting: true },
-    Case { title: "readings, QoS 0", encode: load::json, qos: [0, 0], is_lasting: false },
+    Case { title: "readings, QoS 1", encode: sample::json, qos: [1, 1], is_lasting: false },
+    Case { title: "readings, sessions last", encode: sample::json, qos: [1, 1], is_lasting: true },
+    Case { title: "readings, QoS 0", encode: sample::json, qos: [0, 0], is_lasting: false },
     Case { title: "no route, QoS 1", encode: PLAIN, qos: [1, 1], is_lasting: false },
     Case { title: "no route, QoS 0", encode: PLAIN, qos: [0, 0], is_lasting: false },
 ];
 
-pub(super) fn run(programs: &Programs, args: &Args, subscribers: usize) -> Result<()> {
-    print_head("deliveries a second");
+pub(super) fn run(bench: &Bench) -> Result<()> {
     for case in CASES {
-        let trucks = load::trucks_as(args.devices, args.messages / args.devices, 0, case.qos[0], case.encode);
-        let measure = |address: &str| measure(address, args, &case, &trucks, subscribers);
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for _ in 0..args.rounds {
-            let cluster = Cluster::in_dir(programs, &programs.longhaul.with_file_name(""));
-            theirs.extend(mosquitto::alone(&cluster, args, measure)?);
+        let trucks = Trucks::encoded(bench.shape(100, 16, 100_000), 0, case.qos[0], case.encode);
+        let figure = Figure::more(Row::FanOut, format!("Deliveries a second, {}", case.title));
+        for _ in 0..bench.rounds() {
+            let cluster = bench.cluster(&["eu:1"]);
+            if let Some(program) = bench.peer(Peer::Mosquitto) {
+                let Broker { process, address } = Broker::forgetful(&cluster, program)?;
+                bench.record(&figure, mosquitto::NAME, measure(&process, &address, &case, &trucks)?);
+            }
             // Neither has a limit on its queues.
-            let _gateway = cluster.start_gateway(&[
-                "spool.max_bytes=16GiB",
+            let gateway = cluster.start_gateway(&[
+                backlog::LARGE_SPOOL,
                 "broker.max_bytes=2GiB",
                 "broker.max_queued_bytes=2GiB",
             ]);
-            ours.push(measure(&cluster.file.gateways[0].mqtt)?);
+            bench.record(
+                &figure,
+                LONGHAUL,
+                measure(&gateway, &cluster.file.gateways[0].mqtt, &case, &trucks)?,
+            );
         }
-        print_rates(case.title, ours, theirs);
     }
     Ok(())
 }
 
-fn measure(
-    address: &str,
-    args: &Args,
-    case: &Case,
-    trucks: &[Arc<Truck>],
-    subscribers: usize,
-) -> Result<f64> {
-    let (total, qos) = (args.total(), case.qos[1]);
+fn measure(broker: &Process, address: &str, case: &Case, trucks: &Trucks) -> Result<Measurement> {
+    let (total, qos) = (trucks.shape.messages(), case.qos[1]);
     let subscribe = |number| {
         let mut subscriber =
             Device::connect(address, Version::V311, &format!("subscriber-{number}"), !case.is_lasting);
         ensure!(subscriber.subscribe("#", qos) == qos, "the subscription failed");
         Ok(std::thread::spawn(move || receive(subscriber.socket, total)))
     };
-    let (threads, start) = ((0..subscribers).map(subscribe).collect::<Result<Vec<_>>>()?, Instant::now());
-    load::publish(address, trucks, args.in_flight)?;
-    threads.into_iter().try_for_each(|thread| thread.join().ok().context("a subscriber panicked")?)?;
-    Ok((total * subscribers) as f64 / start.elapsed().as_secs_f64())
+    let threads = (0..SUBSCRIBERS).map(subscribe).collect::<Result<Vec<_>>>()?;
+    Meter::start([broker]).time(|| {
+        trucks.publish(address)?;
+        threads.into_iter().try_for_each(|thread| thread.join().ok().context("a subscriber panicked")?)?;
+        Ok(total * SUBSCRIBERS)
+    })
 }
 
 /// Acknowledges whatever each read brings, with one write.

@@ -6,10 +6,15 @@ use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use longhaul_sensor::host::Tcp;
 use longhaul_sensor::{Device, Metric, Plain, RamFlash, Sample, Sensor, WhenFull};
-use longhaul_tests::{Cluster, Programs};
+use longhaul_tests::Cluster;
 
-use super::load::{self, READINGS_A_MESSAGE};
-use super::{Args, mosquitto, spread};
+use super::Bench;
+use super::load::{self, Shape, Trucks};
+use super::meter::Meter;
+use super::mosquitto;
+use super::peers::Peer;
+use super::report::{Figure, LONGHAUL};
+use super::rows::Row;
 
 const FLASH_BYTES_A_SAMPLE: usize = 40;
 
@@ -29,42 +34,26 @@ impl Sensor for Truck {
     }
 }
 
-pub(super) fn run(programs: &Programs, args: &Args) -> Result<()> {
-    let (trucks, mut rounds) = (load::trucks(args.devices, args.messages / args.devices), Vec::new());
-    let rate = |took: Duration| args.total() as f64 / took.as_secs_f64();
-    for _ in 0..args.rounds {
-        let cluster = Cluster::in_dir(programs, &programs.longhaul.with_file_name(""));
-        let theirs = (!args.no_peer).then(|| mosquitto::acknowledge(&cluster, args, &trucks)).transpose()?;
-        let _gateway = cluster.start_gateway(&["trust_clock=true"]);
-        let ours = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?
-            .block_on(drain(&cluster, args))?;
+pub(super) fn run(bench: &Bench) -> Result<()> {
+    let shape = bench.shape(100, 16, 1_000_000);
+    let (trucks, figure) = (Trucks::new(shape), Figure::more(Row::Firmware, "Samples acknowledged a second"));
+    for _ in 0..bench.rounds() {
+        let cluster = bench.cluster(&["eu:1"]);
+        if let Some(program) = bench.peer(Peer::Mosquitto) {
+            bench.record(&figure, mosquitto::NAME, mosquitto::acknowledge(&cluster, program, &trucks)?);
+        }
+        let gateway = cluster.start_gateway(&["trust_clock=true"]);
+        let rate = Meter::start([&gateway]).rate(shape.messages(), load::block_on(drain(&cluster, shape))?);
         let accepted = cluster.gateway.ledger()["accepted"].as_u64();
-        ensure!(
-            accepted >= Some((args.total() * READINGS_A_MESSAGE) as u64),
-            "the gateway has only {accepted:?}"
-        );
-        rounds.push((rate(ours), theirs.map(rate)));
+        ensure!(accepted >= Some(shape.readings() as u64), "the gateway has only {accepted:?}");
+        bench.record(&figure, LONGHAUL, rate);
     }
-    println!("samples acknowledged a second, median (range)");
-    println!("  firmware to a gateway, fsync on  {}", spread(rounds.iter().map(|(ours, _)| *ours).collect()));
-    println!(
-        "  JSON to Mosquitto, no fsync      {}",
-        spread(rounds.iter().filter_map(|(_, theirs)| *theirs).collect())
-    );
-    println!(
-        "  times better                     {}",
-        spread(rounds.iter().filter_map(|(ours, theirs)| Some(ours / (*theirs)?)).collect())
-    );
     Ok(())
 }
 
-async fn drain(cluster: &Cluster, args: &Args) -> Result<Duration> {
-    let (samples, names) = (
-        args.messages / args.devices,
-        Vec::from_iter((0..args.devices).map(|number| format!("truck-{number}"))),
-    );
+async fn drain(cluster: &Cluster, shape: Shape) -> Result<Duration> {
+    let (samples, names) =
+        (shape.messages_each, Vec::from_iter((0..shape.devices).map(|number| format!("truck-{number}"))));
     let (flash_bytes, mut devices) = (samples * FLASH_BYTES_A_SAMPLE + (8 << 10), Vec::new());
     for name in &names {
         let device = Device::<_, Truck>::open(

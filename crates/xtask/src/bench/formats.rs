@@ -4,14 +4,20 @@ use anyhow::{Result, ensure};
 use longhaul_core::Timestamp;
 use longhaul_core::frame::{Clock, FrameWriter, Head, MAX_VALUES_BYTES, Metric, Options, Values, Writer};
 use longhaul_formats::preset_names;
-use longhaul_tests::{Cluster, Programs, eventually, protobuf};
+use longhaul_tests::{eventually, protobuf};
 
-use super::load::{self, Encode, READINGS_A_MESSAGE, Sample};
-use super::{Args, mosquitto, print_head, print_rates};
+use super::load::Trucks;
+use super::meter::Meter;
+use super::mosquitto;
+use super::peers::Peer;
+use super::report::{Figure, LONGHAUL};
+use super::rows::Row;
+use super::sample::{self, Encode, READINGS_A_MESSAGE, Sample};
+use super::{Bench, backlog};
 
 /// Each with the readings in one message.
 const FORMATS: [(&str, Encode, usize); 7] = [
-    ("JSON", load::json, READINGS_A_MESSAGE),
+    ("JSON", sample::json, READINGS_A_MESSAGE),
     ("JSON by a preset", shelly, READINGS_A_MESSAGE),
     (
         "bare, by a preset",
@@ -24,26 +30,28 @@ const FORMATS: [(&str, Encode, usize); 7] = [
     ("Sparkplug B", sparkplug, READINGS_A_MESSAGE),
 ];
 
-pub(super) fn run(programs: &Programs, args: &Args) -> Result<()> {
-    print_head("acks a second");
+pub(super) fn run(bench: &Bench) -> Result<()> {
+    let shape = bench.shape(100, 16, 500_000);
     for (title, encode, readings) in FORMATS {
-        let trucks = load::trucks_as(args.devices, args.messages / args.devices, 0, 1, encode);
-        let measure = |address: &str| {
-            Ok(args.total() as f64 / load::publish(address, &trucks, args.in_flight)?.as_secs_f64())
-        };
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for _ in 0..args.rounds {
-            let cluster = Cluster::in_dir(programs, &programs.longhaul.with_file_name(""));
-            theirs.extend(mosquitto::alone(&cluster, args, measure)?);
-            let _gateway =
-                cluster.start_gateway(&["spool.max_bytes=16GiB", &format!("presets={:?}", preset_names())]);
-            ours.push(measure(&cluster.file.gateways[0].mqtt)?);
+        let (trucks, figure) = (
+            Trucks::encoded(shape, 0, 1, encode),
+            Figure::more(Row::Formats, format!("Acks a second, {title}")),
+        );
+        for _ in 0..bench.rounds() {
+            let cluster = bench.cluster(&["eu:1"]);
+            if let Some(program) = bench.peer(Peer::Mosquitto) {
+                bench.record(&figure, mosquitto::NAME, mosquitto::acknowledge(&cluster, program, &trucks)?);
+            }
+            let gateway =
+                cluster.start_gateway(&[backlog::LARGE_SPOOL, &format!("presets={:?}", preset_names())]);
+            let rate = Meter::start([&gateway])
+                .rate(shape.messages(), trucks.publish(&cluster.file.gateways[0].mqtt)?);
+            bench.record(&figure, LONGHAUL, rate);
             eventually("every reading is counted", || {
-                cluster.gateway.ledger()["accepted"] == args.total() * readings
+                cluster.gateway.ledger()["accepted"] == shape.messages() * readings
             });
             ensure!(cluster.gateway.get("/v1/unreadable")["count"] == 0, "{title} was not read whole");
         }
-        print_rates(title, ours, theirs);
     }
     Ok(())
 }

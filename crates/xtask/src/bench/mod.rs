@@ -1,237 +1,196 @@
-//! The gateway beside Mosquitto, in one run: trucks publish while the uplink is down, and then the
-//! backlog drains. Both are checked to deliver every message.
+//! `cargo xtask bench`: Longhaul and its peers take turns at the same work, and each must show that the data
+//! arrived. [`rows`] lists what is measured.
 
+pub(crate) mod backlog;
+mod backup;
+mod disk;
 mod fan_out;
 mod files;
 mod firmware;
+mod fleet;
 mod formats;
+mod ingest;
+mod live;
 pub(crate) mod load;
+pub(crate) mod meter;
 pub(crate) mod mosquitto;
+mod nats;
 pub(crate) mod node;
+mod outage;
+mod paced;
+mod peers;
 mod queries;
+pub(crate) mod report;
+pub(crate) mod rows;
+pub(crate) mod sample;
+mod store;
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use longhaul_tests::{Cluster, Process, Programs, Proxy, Version, eventually};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::builder::RangedU64ValueParser;
+use longhaul_tests::{Cluster, Programs};
 
-use serde_json::Value;
-
-use load::{READINGS_A_MESSAGE, Truck};
+use load::Shape;
+use meter::Measurement;
+use peers::Peer;
+use report::{Figure, Report};
+use rows::{Row, SCENARIOS, Scenario};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    #[arg(long, default_value_t = 100)]
-    devices: usize,
-    /// Unacknowledged messages for each device
-    #[arg(long, default_value_t = 16)]
-    in_flight: usize,
-    /// Messages from all devices together
-    #[arg(long, default_value_t = 1_000_000)]
-    messages: usize,
-    #[arg(long, default_value_t = 3)]
+    /// What to measure [default: the rows up to quorum]
+    #[arg(value_name = "ROW")]
+    rows: Vec<Row>,
+    /// Leave this row out; may be repeated
+    #[arg(long, value_name = "ROW", hide_possible_values = true)]
+    skip: Vec<Row>,
+    /// Multiplies the amount of work. The targets are meant for 1
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    #[arg(long, default_value_t = 3, value_parser = positive())]
     rounds: usize,
-    /// The uplink's rate toward the cluster, in kbit/s [default: no limit]
-    #[arg(long, default_value_t = 0, hide_default_value = true)]
-    link_kbits: u64,
-    /// The uplink's round trip
-    #[arg(long, default_value_t = 0)]
-    link_ms: u64,
-    /// Make each of the gateway's syncs this much slower, as on an SD card. Needs strace
-    #[arg(long, default_value_t = 0)]
-    sync_ms: u64,
-    /// Kill the gateway with all messages waiting, and time it from its start to its first ack
-    #[arg(long)]
-    restart: bool,
-    /// The peer's program
-    #[arg(long, env = "MOSQUITTO", default_value = "mosquitto")]
-    mosquitto: PathBuf,
-    /// Measure Longhaul alone
-    #[arg(long)]
-    no_peer: bool,
-    /// Measure the sensor library emptying its flash instead
-    #[arg(long)]
-    firmware: bool,
-    /// Measure delivery to this many subscribers instead
-    #[arg(long, value_name = "SUBSCRIBERS")]
-    fan_out: Option<usize>,
-    /// Measure each format instead
-    #[arg(long)]
-    formats: bool,
-    /// Measure a node's queries and line protocol beside VictoriaMetrics instead. Needs wrk
-    #[arg(long)]
-    queries: bool,
-    #[arg(long, env = "VICTORIA_METRICS", default_value = "victoria-metrics")]
-    victoria_metrics: PathBuf,
-    /// Measure import and export instead
-    #[arg(long)]
-    files: bool,
+    /// How long the trucks report [default: 20 for live, 600 for fleet]
+    #[arg(long, value_parser = positive())]
+    seconds: Option<usize>,
+    /// In place of each row's own number of trucks
+    #[arg(long, value_parser = positive())]
+    devices: Option<usize>,
+    /// In place of each row's own number of unacknowledged messages for each truck
+    #[arg(long, value_parser = positive())]
+    in_flight: Option<usize>,
+    /// Write the table and a chart there, as benchmarks.md and benchmarks.svg
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
+    #[command(flatten)]
+    peers: peers::Args,
+}
+
+fn positive() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..)
 }
 
 impl Args {
-    fn total(&self) -> usize {
-        self.messages / self.devices * self.devices
+    fn selects(&self, row: Row) -> bool {
+        let is_named = if self.rows.is_empty() { row.is_default() } else { self.rows.contains(&row) };
+        is_named && !self.skip.contains(&row)
+    }
+
+    /// Cassandra's driver runs in this program, and would hold Cassandra back if it were not optimized. Whoever
+    /// brings the programs wants nothing built.
+    pub(crate) fn needs_optimized_build(&self) -> bool {
+        cfg!(debug_assertions)
+            && self.selects(Row::Quorum)
+            && !self.peers.no_peer
+            && std::env::var_os("LONGHAUL_PROGRAMS").is_none()
     }
 }
-
-struct Measured {
-    publishing: Duration,
-    /// The peak, with every message waiting.
-    memory_bytes: u64,
-    draining: Duration,
-    uplink_bytes: u64,
-}
-
-/// A title, whether more is better, and how it derives from a round of so many messages.
-type Figure = (&'static str, bool, fn(&Measured, f64) -> f64);
-
-const FIGURES: [Figure; 4] = [
-    ("acks a second", true, |round, messages| messages / round.publishing.as_secs_f64()),
-    ("MB, all waiting", false, |round, _| round.memory_bytes as f64 / 1e6),
-    ("uplink bytes a message", false, |round, messages| round.uplink_bytes as f64 / messages),
-    ("drained a second", true, |round, messages| messages / round.draining.as_secs_f64()),
-];
 
 pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
-    ensure!(
-        args.rounds > 0 && args.in_flight > 0 && (1..=args.messages).contains(&args.devices),
-        "nothing to measure"
-    );
-    if args.queries {
-        return queries::run(programs, args);
-    } else if args.files {
-        return files::run(programs, args);
+    ensure!(args.scale.is_finite() && args.scale > 0.0, "--scale must be above 0");
+    if let Some(dir) = &args.save {
+        std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
     }
-    let peer = if args.no_peer { "no peer".into() } else { mosquitto::version(args)? };
-    println!(
-        "{} messages from {} devices, {} in flight each, {} rounds; {peer}",
-        args.total(),
-        args.devices,
-        args.in_flight,
-        args.rounds
-    );
-    if args.firmware {
-        return firmware::run(programs, args);
-    } else if let Some(subscribers) = args.fan_out {
-        return fan_out::run(programs, args, subscribers);
-    } else if args.formats {
-        return formats::run(programs, args);
-    }
-    let trucks = load::trucks(args.devices, args.messages / args.devices);
-    // The temporary directory may be in memory, where a sync costs nothing.
-    let disk = programs.longhaul.with_file_name("");
-    let (mut ours, mut theirs, mut last) = (Vec::new(), Vec::new(), None);
-    for _ in 0..args.rounds {
-        drop(last.take());
-        let cluster = Cluster::in_dir(programs, &disk);
-        if !args.no_peer {
-            theirs.push(mosquitto::measure(&cluster, args, &trucks)?);
+    let (mut report, mut failures) = (Report::default(), 0);
+    let cores = std::thread::available_parallelism()?;
+    report.note(format!(
+        "Rounds: {}. Scale: {}. Cores, shared with the load: {cores}.",
+        args.rounds, args.scale
+    ));
+    for (rows, scenario) in SCENARIOS {
+        let selected = rows.iter().copied().filter(|&row| args.selects(row));
+        let rows = Vec::from_iter(selected.filter(|&row| args.peers.are_ready_for(row, &mut report)));
+        if rows.is_empty() {
+            continue;
         }
-        let (measured, node) = measure(&cluster, args, &trucks)?;
-        ours.push(measured);
-        last = Some((node, cluster));
+        let (names, start) = (Vec::from_iter(rows.iter().map(Row::to_string)).join(", "), Instant::now());
+        eprintln!("Measuring {names}");
+        match (Bench { programs, args, rows, report: RefCell::default() }).run(scenario) {
+            Ok(measured) => report.append(measured),
+            Err(error) => {
+                report.note(format!("**Failed:** {names}: {error:#}"));
+                failures += 1;
+            }
+        }
+        eprintln!("  That took {:.0?}", start.elapsed());
+        // After each, so that a run that is broken off leaves what it has.
+        args.save.iter().try_for_each(|dir| report.save(dir))?;
     }
-
-    print_head("median (range)");
-    for (title, more_is_better, figure) in FIGURES {
-        let [ours, theirs] = [&ours, &theirs]
-            .map(|rounds| Vec::from_iter(rounds.iter().map(|round| figure(round, args.total() as f64))));
-        let ratios = ours
-            .iter()
-            .zip(&theirs)
-            .map(|(ours, theirs)| if more_is_better { ours / theirs } else { theirs / ours })
-            .collect();
-        print_row(title, [spread(ours), spread(theirs), spread(ratios)]);
-    }
-    let Some((node, cluster)) = last else { return Ok(()) };
-    node::report(&cluster, args.devices, args.total() * READINGS_A_MESSAGE)?;
-    println!("  peak memory               {:>12.0} MB", node.peak_memory() as f64 / 1e6);
+    println!("\n{}", report.markdown());
+    ensure!(failures == 0, "not every row could be measured");
     Ok(())
 }
 
-/// Returns the node too, still running.
-fn measure(cluster: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<(Measured, Process)> {
-    let link = Proxy::to(&cluster.file.nodes[0].mqtt);
-    link.set_down(true);
-    link.shape(args.link_kbits, args.link_ms);
-    let mut gateway = start_gateway(cluster, args, &link);
-    let publishing = load::publish(&cluster.file.gateways[0].mqtt, trucks, args.in_flight)?;
-    // Asking for latest makes the gateway finish the work that it does behind the acks.
-    ensure!(
-        cluster.gateway.readings("/v1/latest?metric=seq").len() == args.devices,
-        "the gateway lacks a device"
-    );
-    let memory_bytes = gateway.peak_memory();
-    if args.restart {
-        gateway.kill();
-        let start = Instant::now();
-        gateway = start_gateway(cluster, args, &link);
-        // It has no readings, which would upset the ledger, and is synced like any other.
-        cluster.device(Version::V311).publish("sensors/restart", "{", &[]);
-        println!("the first ack came {:.2} s after a restart", start.elapsed().as_secs_f64());
+/// What a scenario works with.
+pub(crate) struct Bench<'a> {
+    programs: &'a Programs,
+    args: &'a Args,
+    /// Those of its rows that are asked for.
+    rows: Vec<Row>,
+    report: RefCell<Report>,
+}
+
+impl Bench<'_> {
+    /// A scenario that fails gives no figures, and does not cost the others theirs.
+    fn run(self, scenario: Scenario) -> Result<Report> {
+        catch_unwind(AssertUnwindSafe(|| scenario(&self))).map_err(|_| anyhow!("see the panic above"))??;
+        Ok(self.report.into_inner())
     }
 
-    let node = cluster.start_node(&[]);
-    link.set_down(false);
-    eventually("the uplink connects", || link.sent_bytes() > 0);
-    let start = Instant::now();
-    let last = Value::from(vec![args.messages / args.devices - 1; args.devices]);
-    eventually("the latest values are current", || cluster.node.values("/v1/latest?metric=seq") == last);
-    println!("all latest values were current {:.1} s after connecting", start.elapsed().as_secs_f64());
-    // A thin link takes longer than any one wait allows.
-    while let Some(pending @ 1..) = cluster.gateway.ledger()["pending"].as_u64() {
-        eventually("the backlog shrinks", || cluster.gateway.ledger()["pending"].as_u64() < Some(pending));
+    pub(crate) fn rounds(&self) -> usize {
+        self.args.rounds
     }
-    let ledger = cluster.gateway.drained();
-    let draining = start.elapsed();
-    ensure!(ledger["forwarded"] == args.total() * READINGS_A_MESSAGE, "the ledger is {ledger}");
-    check_trucks(cluster, args.devices, args.messages / args.devices)?;
-    println!("gateway's peak memory after the drain: {:.1} MB", gateway.peak_memory() as f64 / 1e6);
-    Ok((Measured { publishing, memory_bytes, draining, uplink_bytes: link.sent_bytes() }, node))
-}
 
-fn start_gateway(cluster: &Cluster, args: &Args, link: &Proxy) -> Process {
-    let mut command = cluster.gateway_command(0, &[&link.as_uplink(), "spool.max_bytes=16GiB"]);
-    if args.sync_ms > 0 {
-        let calls = "fsync,fdatasync,sync_file_range";
-        let strace = format!(
-            "strace -D -f --seccomp-bpf -o /dev/null -e trace={calls} -e inject={calls}:delay_exit={}ms",
-            args.sync_ms
-        );
-        command = crate::under(&Vec::from_iter(strace.split(' ')), &command);
+    pub(crate) fn has_peers(&self) -> bool {
+        !self.args.peers.no_peer
     }
-    Process::spawn(&mut command, &cluster.path("gateway.log")).ready_when(|| cluster.gateway.is_healthy())
-}
 
-/// Reads some of the trucks back whole.
-pub(crate) fn check_trucks(cluster: &Cluster, devices: usize, messages_each: usize) -> Result<()> {
-    for device in (0..devices).step_by(devices.div_ceil(20)) {
-        let stored =
-            cluster.node.values(&format!("/v1/readings?device=truck-{device}&metric=seq&limit=100000"));
-        ensure!(stored == serde_json::Value::from_iter(0..messages_each), "truck-{device} is not whole");
+    /// The work at `--scale`, and as the other flags change it.
+    pub(crate) fn shape(&self, devices: usize, in_flight: usize, messages: usize) -> Shape {
+        let devices = self.args.devices.unwrap_or(devices);
+        let in_flight = self.args.in_flight.unwrap_or(in_flight);
+        Shape { devices, in_flight, messages_each: self.scaled(messages).div_ceil(devices) }
     }
-    Ok(())
-}
 
-fn print_head(title: &str) {
-    println!();
-    print_row(title, ["Longhaul, fsync on", "Mosquitto, no fsync", "times better"].map(Into::into));
-}
+    /// For work that is bounded by time. It shrinks with `--scale`, to a second at least.
+    pub(crate) fn duration(&self, seconds: usize) -> Duration {
+        Duration::from_secs(self.scaled(seconds).min(seconds) as u64)
+    }
 
-fn print_rates(title: &str, ours: Vec<f64>, theirs: Vec<f64>) {
-    let ratios = ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect();
-    print_row(title, [spread(ours), spread(theirs), spread(ratios)]);
-}
+    /// Beside the programs, since the temporary directory may be in memory, where a sync costs nothing.
+    pub(crate) fn cluster(&self, datacenters: &[&str]) -> Cluster {
+        Cluster::init(self.programs, &self.programs.longhaul.with_file_name(""), datacenters)
+    }
 
-fn print_row(title: &str, [ours, theirs, ratios]: [String; 3]) {
-    println!("{title:<24}{ours:>34}{theirs:>34}{ratios:>24}");
-}
+    /// Adds one round of one server, if the figure's row is asked for.
+    pub(crate) fn record(&self, figure: &Figure, server: &str, measurement: impl Into<Measurement>) {
+        if self.wants(figure.row) {
+            self.report.borrow_mut().record(figure, server, measurement.into());
+        }
+    }
 
-pub(crate) fn spread(mut values: Vec<f64>) -> String {
-    values.sort_by(f64::total_cmp);
-    let Some(&median) = values.get(values.len() / 2) else { return "-".into() };
-    let decimals = if median < 1000.0 { 1 } else { 0 };
-    format!("{median:.decimals$} ({:.decimals$}-{:.decimals$})", values[0], values[values.len() - 1])
+    pub(crate) fn note(&self, text: String) {
+        self.report.borrow_mut().note(text);
+    }
+
+    pub(crate) fn skip(&self, row: Row, remedy: &str) {
+        self.report.borrow_mut().skip(row, remedy);
+    }
+
+    fn wants(&self, row: Row) -> bool {
+        self.rows.contains(&row)
+    }
+
+    fn scaled(&self, amount: usize) -> usize {
+        ((amount as f64 * self.args.scale).round() as usize).max(1)
+    }
+
+    /// Its program, if a row that is asked for compares with it.
+    fn peer(&self, peer: Peer) -> Option<&Path> {
+        let is_needed = self.has_peers() && self.rows.iter().any(|row| row.peers().contains(&peer));
+        is_needed.then(|| self.args.peers.program(peer))
+    }
 }

@@ -1,72 +1,73 @@
-//! Mosquitto as a careful operator would set it up for store and forward: persistent, with a bridge.
+//! Mosquitto as a careful operator would set it up. It does not sync before it acknowledges.
 
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use longhaul_tests::{Cluster, Device, Process, Proxy, Version};
 
-use super::load::{self, Truck};
-use super::{Args, Measured};
+use super::load::Trucks;
+use super::meter::{Measurement, Meter};
 
-pub(super) fn version(args: &Args) -> Result<String> {
-    let help = Command::new(&args.mosquitto).arg("-h").output();
-    let help = help.map_err(|error| {
-        anyhow::anyhow!(
-            "cannot run {}: {error}. Install Mosquitto, or pass --mosquitto",
-            args.mosquitto.display()
-        )
-    })?;
-    Ok(String::from_utf8_lossy(&help.stdout).lines().next().unwrap_or_default().into())
+pub(super) const NAME: &str = "Mosquitto";
+
+pub(super) struct Broker {
+    pub(super) process: Process,
+    pub(super) address: String,
 }
 
-/// `scratch` lends its directory and its ports.
-pub(super) fn measure(scratch: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<Measured> {
-    let [edge, center] = [90, 91].map(|offset| format!("127.0.0.1:{}", scratch.base_port + offset));
-    let link = Proxy::to(&center);
-    link.set_down(true);
-    link.shape(args.link_kbits, args.link_ms);
-    let bridge = format!(
-        "persistence true\npersistence_location {}\nmax_inflight_messages 0\n\
-         connection uplink\naddress {}\ntopic sensors/# out 1\ncleansession false\nnotifications false\nrestart_timeout 1\n",
-        scratch.path("").display(),
-        link.address
-    );
-    let broker = start(scratch, &args.mosquitto, "edge", &edge, &bridge)?;
-    let publishing = load::publish(&edge, trucks, args.in_flight)?;
-    let memory_bytes = broker.peak_memory();
+/// For store and forward: a persistent broker with a bridge to a second one, whose subscriber counts the messages.
+pub(super) struct Bridged {
+    pub(super) edge: Broker,
+    pub(super) center: Broker,
+    /// It begins down.
+    pub(super) link: Proxy,
+}
 
-    let _center = start(scratch, &args.mosquitto, "center", &center, "")?;
-    let mut subscriber = Device::connect(&center, Version::V311, "counter", true);
-    ensure!(subscriber.subscribe("sensors/#", 0) == 0, "the subscription failed");
-    link.set_down(false);
-    subscriber.receive()?;
-    let start = Instant::now();
-    for _ in 1..args.total() {
-        ensure!(subscriber.receive()?.0 >> 4 == 3, "not a PUBLISH");
+impl Broker {
+    /// One that keeps nothing on disk. `scratch` lends its directory and its ports.
+    pub(super) fn forgetful(scratch: &Cluster, program: &Path) -> Result<Self> {
+        Self::start(scratch, program, "edge", 90, "max_inflight_messages 1000")
     }
-    Ok(Measured { publishing, memory_bytes, draining: start.elapsed(), uplink_bytes: link.sent_bytes() })
+
+    fn start(scratch: &Cluster, program: &Path, name: &str, port_offset: u16, more: &str) -> Result<Self> {
+        let address = format!("127.0.0.1:{}", scratch.base_port + port_offset);
+        Ok(Self { process: start(scratch, program, name, &address, more)?, address })
+    }
 }
 
-/// How long a broker that keeps nothing takes to acknowledge the messages.
-pub(super) fn acknowledge(scratch: &Cluster, args: &Args, trucks: &[Arc<Truck>]) -> Result<Duration> {
-    alone(scratch, args, |address| load::publish(address, trucks, args.in_flight))?
-        .context("it needs the peer")
+impl Bridged {
+    pub(super) fn start(scratch: &Cluster, program: &Path) -> Result<Self> {
+        let center = Broker::start(scratch, program, "center", 91, "")?;
+        let link = Proxy::to(&center.address);
+        link.set_down(true);
+        let bridge = format!(
+            "persistence true\npersistence_location {}\nmax_inflight_messages 0\n\
+             connection uplink\naddress {}\ntopic sensors/# out 1\ncleansession false\nnotifications false\nrestart_timeout 1\n",
+            scratch.path("").display(),
+            link.address
+        );
+        Ok(Self { edge: Broker::start(scratch, program, "edge", 90, &bridge)?, center, link })
+    }
+
+    /// Subscribes at the center. What it returns waits for so many messages.
+    pub(super) fn counter(&self) -> Result<impl FnOnce(usize) -> Result<()>> {
+        let mut subscriber = Device::connect(&self.center.address, Version::V311, "counter", true);
+        ensure!(subscriber.subscribe("sensors/#", 0) == 0, "the subscription failed");
+        Ok(move |messages| {
+            for _ in 0..messages {
+                ensure!(subscriber.receive()?.0 >> 4 == 3, "not a PUBLISH");
+            }
+            Ok(())
+        })
+    }
 }
 
-/// Runs `measure` on the address of a broker that keeps nothing on disk, unless there is to be no peer.
-pub(super) fn alone<T>(
-    scratch: &Cluster,
-    args: &Args,
-    measure: impl Fn(&str) -> Result<T>,
-) -> Result<Option<T>> {
-    let address = format!("127.0.0.1:{}", scratch.base_port + 90);
-    let broker = (!args.no_peer)
-        .then(|| start(scratch, &args.mosquitto, "edge", &address, "max_inflight_messages 1000"));
-    broker.transpose()?.map(|_broker| measure(&address)).transpose()
+/// Acks a second from a broker that keeps nothing.
+pub(super) fn acknowledge(scratch: &Cluster, program: &Path, trucks: &Trucks) -> Result<Measurement> {
+    let Broker { process, address } = Broker::forgetful(scratch, program)?;
+    Ok(Meter::start([&process]).rate(trucks.shape.messages(), trucks.publish(&address)?))
 }
 
 pub(crate) fn start(

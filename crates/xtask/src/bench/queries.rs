@@ -1,197 +1,213 @@
-//! One node beside VictoriaMetrics, in one run and on the same line protocol. Both must count every reading.
+//! One node's queries beside VictoriaMetrics', on the same readings. Each answer is checked before it is timed.
 
+use std::ops::Range;
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use longhaul_tests::{Api, Cluster, Process, Programs, eventually};
 use serde_json::Value;
 
-use super::load::{READINGS_A_MESSAGE, Sample, samples};
-use super::{Args, files, print_rates, print_row};
+use super::meter::Measurement;
+use super::report::Figure;
+use super::rows::Row;
+use super::sample::READINGS_A_MESSAGE;
+use super::store::{Bodies, Store, encoded};
+use super::{Bench, ingest};
 
-const LINES_IN_A_BODY: usize = 5000;
-const WRITERS: usize = 4;
-const HOUR: i64 = 3600;
-/// Of the newest reading, in seconds. VictoriaMetrics gives no true answer for a window that has not ended.
-const AGE: i64 = 2 * HOUR;
+const HOUR_MS: i64 = 3_600_000;
+const LATEST_SECONDS: usize = 3;
+const SCAN_SECONDS: usize = 1;
 
-struct Servers {
-    ours: Api,
-    theirs: Api,
-    cluster: Cluster,
-    rounds: usize,
+/// Both stores, filled and compacted. Pairs of queries are Longhaul's and then VictoriaMetrics'.
+pub(super) struct Loaded<'a> {
+    bench: &'a Bench<'a>,
+    stores: Vec<Store>,
+    span_ms: Range<i64>,
 }
 
-pub(super) fn run(programs: &Programs, args: &Args) -> Result<()> {
-    let cluster = Cluster::in_dir(programs, &programs.longhaul.with_file_name(""));
-    let address = format!("127.0.0.1:{}", cluster.base_port + 90);
-    let mut peer = Command::new(&args.victoria_metrics);
-    peer.arg(format!("-storageDataPath={}", cluster.path("victoria").display()))
-        .arg(format!("-httpListenAddr={address}"));
-    peer.args([
-        "-retentionPeriod=10y",
-        "-search.latencyOffset=1ms",
-        "-search.maxConcurrentRequests=64",
-        "-search.maxSamplesPerSeries=1000000000",
-    ]);
-    let theirs = Api::new(&format!("http://{address}"), "");
-    let is_up = || std::net::TcpStream::connect(&address).is_ok();
-    let peer = Process::spawn(&mut peer, &cluster.path("victoria.log")).ready_when(is_up);
-    let node = cluster.start_node(&[]);
-    let (seconds, readings) = (args.messages / args.devices, args.total() * READINGS_A_MESSAGE);
-    let version = crate::output_of(Command::new(&args.victoria_metrics).arg("-version"))?;
-    println!(
-        "{readings} readings of {} trucks, and as many of one series, {} rounds; {}",
-        args.devices,
-        args.rounds,
-        version.trim()
-    );
-    print_row(
-        "median (range)",
-        ["Longhaul, fsync on", "VictoriaMetrics, no fsync", "times better"].map(Into::into),
-    );
+/// One way to ask for raw readings.
+struct Export<'a> {
+    server: String,
+    store: &'a Store,
+    /// For each truck, with the length of an answer that was counted.
+    calls: Vec<(String, usize)>,
+}
 
-    let servers = Servers { ours: cluster.node.clone(), theirs, cluster, rounds: args.rounds };
-    let line = |Sample { truck, seq, ms, rpm, coolant, lat, lon }| {
-        format!(
-            "m,device=truck-{truck} seq={seq}i,rpm={rpm}i,coolant={coolant},lat={lat},lon={lon} {}\n",
-            ms - 1000 * AGE
-        )
-    };
-    let end = servers.write("writes, fleet", files::fleet(args.devices, seconds).map(line), readings)?;
-    servers.write(
-        "writes, one series",
-        samples(0, readings)
-            .map(|sample| format!("one,device=meter lat={} {}\n", sample.lat, sample.ms - 1000 * AGE)),
-        readings,
-    )?;
-    servers.cluster.cli(&["compact"]).map_err(anyhow::Error::msg)?;
-    for chore in ["force_flush", "force_merge"] {
-        servers.theirs.raw("GET", &format!("/internal/{chore}"), &[], &[]);
+pub(super) fn run(bench: &Bench) -> Result<()> {
+    let shape = bench.shape(100, 1, 2_000_000);
+    let ((bodies, span_ms), trucks) = (ingest::history(shape), shape.devices);
+    let loaded = Loaded::new(bench, &bodies, span_ms.clone())?;
+    let (one_series, one_truck) = (
+        ["metric=m.rpm&device=truck-N", r#"m_rpm{device="truck-N"}"#],
+        ["device=truck-N", r#"{device="truck-N"}"#],
+    );
+    if bench.wants(Row::Latest) {
+        let figure = |of| Figure::more(Row::Latest, format!("Latest calls a second, {of}")).times_better(5.0);
+        loaded.latest(&figure("one series"), one_series, trucks, 1)?;
+        loaded.latest(&figure("a truck's five series"), one_truck, trucks, READINGS_A_MESSAGE)?;
     }
-    std::thread::sleep(Duration::from_secs(10));
-
-    let at = format!("time={}&query=", end - AGE);
-    servers.latest(
-        "latest, one series",
-        args.devices,
-        ["metric=m.rpm&device=truck-%d", &format!("{at}m_rpm%%7Bdevice=%%22truck-%d%%22%%7D")],
-        1,
-    )?;
-    servers.latest(
-        "latest, one device",
-        args.devices,
-        ["device=truck-%d", &format!("{at}%%7Bdevice=%%22truck-%d%%22%%7D")],
-        READINGS_A_MESSAGE,
-    )?;
-    servers.hourly("hourly, fleet", ["prefix=truck-", r#"{device=~"truck-.*"}"#], seconds, readings)?;
-    servers.hourly(
-        "hourly, 1 of 5 metrics",
-        ["prefix=truck-&metric=m.lat", "m_lat"],
-        seconds,
-        args.total(),
-    )?;
-    servers.hourly("hourly, one series", ["device=meter", "one_lat"], readings, readings)?;
-    let [ours, theirs] = [node, peer].map(|process| process.peak_memory() as f64 / 1e6);
-    print_row("peak MB", [format!("{ours:.0}"), format!("{theirs:.0}"), format!("{:.1}", theirs / ours)]);
+    if bench.wants(Row::Range) {
+        let figure = |of| Figure::more(Row::Range, format!("Readings read a second, {of}")).times_better(2.0);
+        let last_hour = span_ms.start.max(span_ms.end - HOUR_MS)..span_ms.end;
+        loaded.range(&figure("an hour of one series"), one_series, trucks, 1, last_hour)?;
+        loaded.range(&figure("all of a truck"), one_truck, trucks, READINGS_A_MESSAGE, span_ms)?;
+    }
+    if bench.wants(Row::Aggregates) {
+        let figure =
+            |of| Figure::more(Row::Aggregates, format!("Readings averaged a second, {of}")).times_better(2.0);
+        loaded.hourly(
+            &figure("all series"),
+            ["prefix=truck-", r#"{device=~"truck-.*"}"#],
+            shape.readings(),
+        )?;
+        loaded.hourly(&figure("one metric"), ["prefix=truck-&metric=m.lat", "m_lat"], shape.messages())?;
+    }
     Ok(())
 }
 
-impl Servers {
-    /// Returns when the lines were made, in Unix seconds.
-    fn write(&self, title: &str, lines: impl Iterator<Item = String>, readings: usize) -> Result<i64> {
-        let (mut lines, made) = (lines.peekable(), jiff::Timestamp::now().as_second());
-        let bodies = Vec::from_iter(std::iter::from_fn(|| {
-            lines.peek().is_some().then(|| String::from_iter(lines.by_ref().take(LINES_IN_A_BODY)))
-        }));
-        let [ours, theirs] = [&self.ours, &self.theirs].map(|server| {
-            let (next, start) = (AtomicUsize::new(0), Instant::now());
-            let send = || {
-                while let Some(body) = bodies.get(next.fetch_add(1, Ordering::Relaxed)) {
-                    assert_eq!(server.call("POST", "/write?precision=ms", body).0, 204);
-                }
-            };
-            std::thread::scope(|scope| (0..WRITERS).for_each(|_| drop(scope.spawn(send))));
-            let rate = readings as f64 / start.elapsed().as_secs_f64();
-            // What it does behind its answers must not slow the other.
-            std::thread::sleep(Duration::from_secs(5));
-            vec![rate]
-        });
-        print_rates(title, ours, theirs);
-        Ok(made)
+impl<'a> Loaded<'a> {
+    pub(super) fn new(bench: &'a Bench<'a>, bodies: &Bodies, span_ms: Range<i64>) -> Result<Self> {
+        let load = |store: Store| store.fill(bodies).and_then(|_| store.compact()).map(|()| store);
+        Ok(Self { bench, stores: Store::each(bench).map(load).collect::<Result<_>>()?, span_ms })
     }
 
-    /// Calls a second, over 32 connections. Each query has `%d` for a truck's number.
-    fn latest(&self, title: &str, trucks: usize, [ours, theirs]: [&str; 2], series: usize) -> Result<()> {
-        let paths = [format!("/v1/latest?{ours}"), format!("/api/v1/query?{theirs}")];
-        let first = paths.each_ref().map(|path| path.replace("%d", "0").replace("%%", "%"));
-        let found = [
-            self.ours.get(&first[0])["readings"].take(),
-            self.theirs.get(&first[1])["data"]["result"].take(),
-        ];
-        ensure!(
-            found.iter().all(|found| found.as_array().is_some_and(|found| found.len() == series)),
-            "latest gives {found:?}"
-        );
-        let [ours, theirs] = self.alternating(|side, server| {
-            let script = self.cluster.path("latest.lua");
-            let requests = format!("for n = 0, {trucks} - 1 do all[n] = wrk.format(nil, string.format('{}', n)) end", paths[side]);
-            std::fs::write(&script, format!("all, turn = {{}}, 0\nfunction init() {requests} end\nfunction request() turn = (turn + 7919) % {trucks} return all[turn] end"))?;
-            let token = format!("Authorization: Bearer {}", self.cluster.file.admin_token);
-            let report = crate::output_of(Command::new("wrk").args(["-t1", "-c32", "-d5s", "-H", &token, &server.url, "-s"]).arg(script))?;
-            ensure!(!report.contains("Non-2xx") && !report.contains("errors"), "{report}");
-            Ok(report.split_once("Requests/sec:").and_then(|(_, rest)| rest.split_whitespace().next()).context("wrk gives no rate")?.parse()?)
-        })?;
-        print_rates(title, ours, theirs);
-        Ok(())
-    }
-
-    /// Readings a second. VictoriaMetrics is told not to answer from its cache of results.
-    fn hourly(&self, title: &str, [ours, theirs]: [&str; 2], seconds: usize, readings: usize) -> Result<()> {
-        let now = jiff::Timestamp::now().as_second() / HOUR * HOUR;
-        let paths = |aggregate: &str| {
-            let query: String = form_urlencoded::byte_serialize(
-                format!("{aggregate}_over_time({theirs}[1h]) keep_metric_names").as_bytes(),
-            )
-            .collect();
-            let (start, end) = (now - AGE - (seconds as i64 / HOUR + 2) * HOUR, now - AGE + HOUR);
-            [
+    /// Readings a second, from one client. VictoriaMetrics is told not to answer from its cache of results.
+    pub(super) fn hourly(&self, figure: &Figure, [ours, theirs]: [&str; 2], readings: usize) -> Result<()> {
+        let [start, end] =
+            [self.span_ms.start, self.span_ms.end + HOUR_MS].map(|ms| ms / HOUR_MS * HOUR_MS / 1000);
+        let path = |store: &Store, aggregate: &str| {
+            let query = encoded(&format!("{aggregate}_over_time({theirs}[1h]) keep_metric_names"));
+            store.pick([
                 format!("/v1/readings?{ours}&step=1h&agg={aggregate}&limit=100000"),
                 format!("/api/v1/query_range?query={query}&start={start}&end={end}&step=1h&nocache=1"),
-            ]
+            ])
         };
-        let counts = paths("count");
-        let listed = |list: &Value| list.as_array().cloned().unwrap_or_default();
-        let counted: u64 = listed(&self.ours.values(&counts[0])).iter().filter_map(Value::as_u64).sum();
-        ensure!(counted == readings as u64, "Longhaul counts {counted}");
-        eventually("VictoriaMetrics counts all readings", || {
-            let series = listed(&self.theirs.get(&counts[1])["data"]["result"]);
-            let points = series.iter().flat_map(|series| listed(&series["values"]));
-            points.filter_map(|point| point[1].as_str()?.parse::<usize>().ok()).sum::<usize>() == readings
-        });
-        let averages = paths("avg");
-        let [ours, theirs] = self.alternating(|side, server| {
-            let (start, mut calls) = (Instant::now(), 0);
-            while start.elapsed() < Duration::from_secs(2) {
-                ensure!(
-                    server.try_call("GET", &averages[side], "").is_some_and(|(status, _)| status == 200),
-                    "a query has failed"
-                );
-                calls += 1;
+        for store in &self.stores {
+            // Of one page, as is timed.
+            let counted: f64 = values(&store.fetch_json(&path(store, "count"))?).iter().sum();
+            ensure!(counted == readings as f64, "{} counts {counted} of {readings} readings", store.name());
+        }
+        self.take_turns(figure, |store| {
+            let averages = path(store, "avg");
+            store
+                .meter()
+                .repeat(self.bench.duration(SCAN_SECONDS), |_| store.fetch(&averages).map(|_| readings))
+        })
+    }
+
+    /// Calls a second, from wrk on 32 connections. The queries have `truck-N` for each truck in turn.
+    fn latest(&self, figure: &Figure, [ours, theirs]: [&str; 2], trucks: usize, series: usize) -> Result<()> {
+        let paths = |store: &Store| {
+            let theirs = format!("/api/v1/query?time={}&query={}", self.span_ms.end / 1000, encoded(theirs));
+            for_each_truck(&store.pick([format!("/v1/latest?{ours}"), theirs]), trucks)
+        };
+        for store in &self.stores {
+            for path in paths(store) {
+                let answer = store.fetch_json(&path)?;
+                ensure!(values(&answer).len() == series, "{} answers {path} with {answer}", store.name());
             }
-            Ok((calls * readings) as f64 / start.elapsed().as_secs_f64())
-        })?;
-        print_rates(title, ours, theirs);
+        }
+        self.take_turns(figure, |store| {
+            wrk(store, &paths(store), self.bench.duration(LATEST_SECONDS).as_secs())
+        })
+    }
+
+    /// Readings a second as text, from one client. VictoriaMetrics has two such formats, and gets the faster.
+    fn range(
+        &self,
+        figure: &Figure,
+        [ours, theirs]: [&str; 2],
+        trucks: usize,
+        series: usize,
+        ms: Range<i64>,
+    ) -> Result<()> {
+        let readings = series * ((ms.end - ms.start) / 1000) as usize;
+        // Its end is included.
+        let theirs =
+            format!("match[]={}&start={}&end={}.999", encoded(theirs), ms.start / 1000, ms.end / 1000 - 1);
+        let mut exports = Vec::new();
+        for store in &self.stores {
+            let formats = store.pick([
+                vec![("", format!("/v1/readings?{ours}&from={}&to={}&format=csv", ms.start, ms.end))],
+                vec![
+                    (", JSON", format!("/api/v1/export?{theirs}")),
+                    (", CSV", format!("/api/v1/export/csv?format=__timestamp__:unix_ms,device,__name__,__value__&{theirs}")),
+                ],
+            ]);
+            for (format, path) in formats {
+                let check = |path: String| {
+                    let answer = store.fetch(&path)?;
+                    let counted = exported_readings(&answer)?;
+                    ensure!(
+                        counted == readings,
+                        "{} answers {path} with {counted} of {readings} readings",
+                        store.name()
+                    );
+                    Ok((path, answer.len()))
+                };
+                let calls = for_each_truck(&path, trucks).into_iter().map(check).collect::<Result<_>>()?;
+                exports.push(Export { server: format!("{}{format}", store.name()), store, calls });
+            }
+        }
+        for Export { server, store, calls } in (0..self.bench.rounds()).flat_map(|_| &exports) {
+            let rate = store.meter().repeat(self.bench.duration(SCAN_SECONDS), |call| {
+                let (path, length) = &calls[call % calls.len()];
+                ensure!(store.fetch(path)?.len() == *length, "{server} has changed its answer to {path}");
+                Ok(readings)
+            })?;
+            self.bench.record(figure, server, rate);
+        }
         Ok(())
     }
 
-    fn alternating(&self, measure: impl Fn(usize, &Api) -> Result<f64>) -> Result<[Vec<f64>; 2]> {
-        let mut rates = [Vec::new(), Vec::new()];
-        for (side, server) in [(0, &self.ours), (1, &self.theirs)].repeat(self.rounds) {
-            rates[side].push(measure(side, server)?);
+    fn take_turns(&self, figure: &Figure, measure: impl Fn(&Store) -> Result<Measurement>) -> Result<()> {
+        for store in (0..self.bench.rounds()).flat_map(|_| &self.stores) {
+            self.bench.record(figure, store.name(), measure(store)?);
         }
-        Ok(rates)
+        Ok(())
     }
+}
+
+fn for_each_truck(path: &str, trucks: usize) -> Vec<String> {
+    (0..trucks).map(|truck| path.replace("truck-N", &format!("truck-{truck}"))).collect()
+}
+
+fn wrk(store: &Store, paths: &[String], seconds: u64) -> Result<Measurement> {
+    let (script, paths) = (store.cluster.path("latest.lua"), paths.join("', '"));
+    let lua = format!(
+        "all, turn = {{'{paths}'}}, 0\n\
+         function init() for n, path in ipairs(all) do all[n] = wrk.format(nil, path) end end\n\
+         function request() turn = (turn + 7919) % #all return all[turn + 1] end"
+    );
+    std::fs::write(&script, lua)?;
+    let (token, mut wrk) =
+        (format!("Authorization: Bearer {}", store.cluster.file.admin_token), Command::new("wrk"));
+    wrk.args(["-t1", "-c32", &format!("-d{seconds}s"), "-H", &token, &store.api.url, "-s"]).arg(script);
+    let (meter, report) = (store.meter(), crate::output_of(&mut wrk)?);
+    ensure!(!report.contains("Non-2xx") && !report.contains("errors"), "{report}");
+    let rate = report.split_once("Requests/sec:").and_then(|(_, rest)| rest.split_whitespace().next());
+    let value: f64 = rate.context("wrk gives no rate")?.parse()?;
+    Ok(Measurement { value, cost: Some(meter.cost(value as usize * seconds as usize)) })
+}
+
+/// The numbers in an answer of either store.
+fn values(answer: &Value) -> Vec<f64> {
+    fn items(list: &Value) -> impl Iterator<Item = &Value> {
+        list.as_array().into_iter().flatten()
+    }
+    let ours = items(&answer["readings"]).filter_map(|reading| reading["value"].as_f64());
+    let points = items(&answer["data"]["result"])
+        .flat_map(|series| items(&series["values"]).chain(series.get("value")));
+    ours.chain(points.filter_map(|point| point[1].as_str()?.parse().ok())).collect()
+}
+
+/// In JSON a line is a series. In CSV it is a reading if it begins with a time.
+fn exported_readings(answer: &[u8]) -> Result<usize> {
+    let count = |line: &str| match line.as_bytes() {
+        [b'{', ..] => {
+            Ok(line.split_once(r#""timestamps":["#).context("a series has no times")?.1.split(',').count())
+        }
+        [b'0'..=b'9', ..] => Ok(1),
+        _ => Ok(0),
+    };
+    str::from_utf8(answer)?.lines().map(count).sum()
 }

@@ -1,7 +1,6 @@
 //! A backlog drains through a gateway and a node into Cassandra, beside what a careful program would
 //! otherwise do: one prepared insert for each reading, many at once, through the same driver.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -13,8 +12,11 @@ use scylla::value::CqlTimestamp;
 
 use super::Scratch;
 use super::server::VERSION;
-use crate::bench::load::{self, READINGS_A_MESSAGE, Truck};
-use crate::bench::{node, spread};
+use crate::bench::load::{self, Shape, Trucks};
+use crate::bench::meter::megabytes;
+use crate::bench::report::{Spread, number};
+use crate::bench::sample::READINGS_A_MESSAGE;
+use crate::bench::{backlog, node};
 
 const METRICS: [&str; READINGS_A_MESSAGE] = ["seq", "rpm", "coolant", "lat", "lon"];
 /// The peer gets the best of these.
@@ -41,7 +43,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
     ensure!(args.rounds > 0 && (1..=args.messages).contains(&args.devices), "nothing to measure");
     let (programs, cassandra, each) =
         (crate::build()?, Scratch::running(&["eu:1"])?, args.messages / args.devices);
-    let (trucks, readings) = (load::trucks(args.devices, each), args.devices * each * READINGS_A_MESSAGE);
+    let shape = Shape { devices: args.devices, in_flight: 1, messages_each: each };
+    let (trucks, readings) = (Trucks::new(shape), shape.readings());
     println!(
         "{readings} readings from {} devices into Cassandra {VERSION}, one node with `commitlog_sync: batch`",
         args.devices
@@ -54,7 +57,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
         );
     }
     // Until the JVM has compiled both paths, it measures its compiler.
-    Backlog::new(&programs, &cassandra, "warm", &load::trucks(100, WARM_UP_MESSAGES / 100))?.drain();
+    let warm_up = Trucks::new(Shape { devices: 100, messages_each: WARM_UP_MESSAGES / 100, ..shape });
+    Backlog::new(&programs, &cassandra, "warm", &warm_up)?.drain()?;
     insert_each(&cassandra, "warm", 100, WARM_UP_MESSAGES / 100, INSERTS_IN_FLIGHT[2])?;
     let trial = |in_flight| {
         Ok((
@@ -76,25 +80,26 @@ pub(super) fn run(args: &Args) -> Result<()> {
         let rate = |time: Duration| readings as f64 / time.as_secs_f64();
         theirs.push(rate(insert_each(&cassandra, &round.to_string(), args.devices, each, in_flight)?));
         let backlog = Backlog::new(&programs, &cassandra, &format!("round{round}"), &trucks)?;
-        ours.push(rate(backlog.drain()));
-        ensure!(backlog.cluster.gateway.ledger()["forwarded"] == readings, "the ledger does not add up");
-        crate::bench::check_trucks(&backlog.cluster, args.devices, each)?;
+        ours.push(rate(backlog.drain()?));
+        backlog::check_arrival(&backlog.cluster, shape)?;
         println!(
             "round {round}: Longhaul {:.0}; inserts {:.0} with {in_flight} in flight",
             ours[round], theirs[round]
         );
         last = Some(backlog);
     }
-    let ratios = ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect();
+    let ratios = Spread::of(ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs));
     println!(
-        "readings a second, median (range): Longhaul {}, inserts {}, ratio {}",
-        spread(ours),
-        spread(theirs),
-        spread(ratios)
+        "readings a second, median (range): Longhaul {}, inserts {}, ratio {ratios}",
+        Spread::of(ours),
+        Spread::of(theirs)
     );
-    let backlog = last.context("no round")?;
-    println!("\nThe node:\n  peak memory in the drain  {:>12.0} MB", backlog.node.peak_memory() as f64 / 1e6);
-    node::report_calls(&backlog.cluster, args.devices)
+    let Backlog { node, cluster, .. } = &last.context("no round")?;
+    println!("\nThe node:\n  Peak MB so far: {}", number(megabytes(node.peak_memory())));
+    for (title, rate) in node::calls(cluster, node, args.devices)? {
+        println!("  {title}: {}", number(rate.value));
+    }
+    Ok(())
 }
 
 /// A gateway with all the trucks' messages waiting, and a node that it cannot reach yet.
@@ -106,53 +111,31 @@ struct Backlog {
 }
 
 impl Backlog {
-    fn new(programs: &Programs, cassandra: &Scratch, prefix: &str, trucks: &[Arc<Truck>]) -> Result<Self> {
+    fn new(programs: &Programs, cassandra: &Scratch, prefix: &str, trucks: &Trucks) -> Result<Self> {
         let cluster = Cluster::in_dir(programs, cassandra.dir());
-        let link = Proxy::to(&cluster.file.nodes[0].mqtt);
-        link.set_down(true);
-        let gateway = cluster.start_gateway(&[&link.as_uplink(), "spool.max_bytes=16GiB"]);
-        load::publish(&cluster.file.gateways[0].mqtt, trucks, 1)?;
+        let link = backlog::link(&cluster);
+        let gateway = backlog::start_gateway(&cluster, &link, &[]);
+        trucks.publish(&cluster.file.gateways[0].mqtt)?;
         let node =
             cluster.start_node(&[&cassandra.setting(0), &format!("backend.cassandra.prefix={prefix}")]);
         Ok(Self { gateway, node, link, cluster })
     }
 
-    fn drain(&self) -> Duration {
-        drain(&self.cluster, &self.link)
+    fn drain(&self) -> Result<Duration> {
+        backlog::drain(&self.cluster, &self.link)
     }
-}
-
-fn connect(link: &Proxy) {
-    let before = link.sent_bytes();
-    link.set_down(false);
-    eventually("the uplink connects", || link.sent_bytes() > before);
-}
-
-/// Brings the gateway's link up, and returns the time from its first bytes until nothing is pending.
-pub(super) fn drain(cluster: &Cluster, link: &Proxy) -> Duration {
-    connect(link);
-    let (start, mut pending) = (Instant::now(), u64::MAX);
-    while pending > 0 {
-        let before = pending;
-        eventually("the drain goes on", || {
-            pending = cluster.gateway.ledger()["pending"].as_u64().unwrap_or(before);
-            pending < before
-        });
-        std::thread::sleep(Duration::from_millis(if pending > 0 { 20 } else { 0 }));
-    }
-    start.elapsed()
 }
 
 fn watch_memory(backlog: &Backlog, cassandra: &Process, readings: usize) -> Result<()> {
     let show = |phase: &str| {
         let (node, gateway) =
-            (backlog.node.peak_memory() as f64 / 1e6, backlog.gateway.peak_memory() as f64 / 1e6);
+            (megabytes(backlog.node.peak_memory()), megabytes(backlog.gateway.peak_memory()));
         println!(
             "{phase:<28} forwarded {:>9}   peak MB: node {node:.0}, gateway {gateway:.0}",
             backlog.cluster.gateway.ledger()["forwarded"].to_string()
         );
     };
-    connect(&backlog.link);
+    backlog::connect(&backlog.link)?;
     eventually("a fifth has drained", || {
         backlog.cluster.gateway.ledger()["forwarded"].as_u64() > Some(readings as u64 / 5)
     });
@@ -171,7 +154,7 @@ fn watch_memory(backlog: &Backlog, cassandra: &Process, readings: usize) -> Resu
         show(&format!("{} s {phase}", SLOW_FOR.as_secs()));
     }
     cassandra.thaw();
-    backlog.drain();
+    backlog.drain()?;
     show("drained");
     ensure!(backlog.cluster.gateway.ledger()["forwarded"] == readings, "the ledger does not add up");
     Ok(())
@@ -185,7 +168,7 @@ fn insert_each(
     messages_each: usize,
     in_flight: usize,
 ) -> Result<Duration> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    load::block_on(async {
         let session = SessionBuilder::new().known_node(cassandra.servers.address(0)).build().await?;
         session.query_unpaged("CREATE KEYSPACE IF NOT EXISTS peer WITH replication = {'class': 'NetworkTopologyStrategy', 'eu': 1}", ()).await?;
         let table = format!(
@@ -193,15 +176,28 @@ fn insert_each(
              PRIMARY KEY ((device, day), time, metric)) WITH compaction = {{'class': 'TimeWindowCompactionStrategy'}}"
         );
         session.query_unpaged(table, ()).await?;
-        let mut insert = session.prepare(format!("INSERT INTO peer.t{name} (device, day, time, metric, value) VALUES (?, ?, ?, ?, ?)")).await?;
+        let mut insert = session
+            .prepare(format!(
+                "INSERT INTO peer.t{name} (device, day, time, metric, value) VALUES (?, ?, ?, ?, ?)"
+            ))
+            .await?;
         insert.set_consistency(Consistency::LocalQuorum);
 
         let names: Vec<_> = (0..devices).map(|device| format!("truck-{device}")).collect();
         let rows = (0..messages_each as i64).flat_map(|second| {
-            names.iter().flat_map(move |device| METRICS.map(|metric| (device, (second / 86_400) as i32, CqlTimestamp(1000 * second), metric, fastrand::f64())))
+            names.iter().flat_map(move |device| {
+                METRICS.map(|metric| {
+                    (device, (second / 86_400) as i32, CqlTimestamp(1000 * second), metric, fastrand::f64())
+                })
+            })
         });
         let start = Instant::now();
-        stream::iter(rows).map(|row| session.execute_unpaged(&insert, row)).buffer_unordered(in_flight).map_ok(drop).try_collect::<()>().await?;
+        stream::iter(rows)
+            .map(|row| session.execute_unpaged(&insert, row))
+            .buffer_unordered(in_flight)
+            .map_ok(drop)
+            .try_collect::<()>()
+            .await?;
         let took = start.elapsed();
         // So that its flushes and compactions do not run during the next measurement.
         session.query_unpaged(format!("DROP TABLE peer.t{name}"), ()).await?;

@@ -4,7 +4,7 @@ mod bench;
 mod server;
 mod standing;
 mod suite;
-mod versus_ring;
+pub(crate) mod versus_ring;
 
 use std::path::Path;
 
@@ -38,8 +38,6 @@ pub(crate) enum Task {
     },
     /// Measure a backlog's drain beside one insert for each reading
     Bench(bench::Args),
-    /// Measure three nodes of the ring beside three of Cassandra
-    VersusRing(versus_ring::Args),
 }
 
 pub(crate) fn run(task: Task) -> Result<()> {
@@ -47,14 +45,13 @@ pub(crate) fn run(task: Task) -> Result<()> {
         Task::Up { dc } => standing::up(&dc),
         Task::Down { wipe } => standing::down(wipe),
         Task::Test { filter } => suite::run(&crate::build()?, &filter),
-        Task::Bench(_) | Task::VersusRing(_) if cfg!(debug_assertions) => run_optimized(),
+        Task::Bench(_) if cfg!(debug_assertions) => run_optimized(),
         Task::Bench(args) => bench::run(&args),
-        Task::VersusRing(args) => versus_ring::run(&args),
     }
 }
 
 /// The peer's client runs in this program, so it must be as optimized as Longhaul.
-fn run_optimized() -> Result<()> {
+pub(crate) fn run_optimized() -> Result<()> {
     let mut again = crate::cargo();
     again.args(["run", "--release", "--quiet", "--package", "xtask", "--"]).args(std::env::args_os().skip(1));
     anyhow::ensure!(again.status()?.success(), "the benchmark failed");

@@ -63,7 +63,7 @@ pub(super) fn wait_until_drained(gateway: &Api) -> Result<()> {
         if left < least {
             (least, shrank_at) = (left, Instant::now());
         }
-        ensure!(shrank_at.elapsed() < PATIENCE, "the drain is stuck with {left} readings pending");
+        ensure!(shrank_at.elapsed() < PATIENCE, "the drain is stuck: {}", gateway.get("/v1/status"));
         sleep(POLL);
     }
     Ok(())

@@ -81,11 +81,11 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let backlog = last_third.iter().map(|snapshot| fleet.backlog_seconds(snapshot)).fold(0.0, f64::max);
     let figure = Figure::less(Row::Fleet, "Most seconds of backlog in the last third");
     bench.record(&figure.at_most(KEEPS_UP_SECONDS), LONGHAUL, backlog);
-    let figure = Figure::less(Row::Fleet, "Most growth of a process in the last third");
+    let figure = Figure::less(Row::Fleet, "Most memory growth in the last third, times");
     bench.record(&figure.at_most(FLAT_MEMORY), LONGHAUL, memory_growth(earlier, last_third));
     let has_kept_up = messages == trucks * seconds && backlog <= KEEPS_UP_SECONDS;
     bench.note(format!(
-        "Longhaul {} with the fleet: it acknowledged {messages} of {} messages, in {lasted} of {seconds} s. Backlogs are in \
+        "Longhaul {} with the fleet: it acknowledged {messages} of {} messages, in {lasted} s. Backlogs are in \
          readings, and resident memory in MB.\n\n{}",
         if has_kept_up { "kept up" } else { "**did not keep up**" },
         trucks * seconds,
@@ -122,8 +122,11 @@ impl<'a> Fleet<'a> {
     fn watch(&self, paced: &Paced, seconds: usize) -> Result<Vec<Snapshot>> {
         let (count, mut snapshots) = (SNAPSHOTS.min(seconds), Vec::new());
         let moments = (1..=count).map(|number| number * seconds / count);
-        for second in moments.take_while(|&second| paced.sleep_until_second(second)) {
-            let snapshot = snapshots.push_mut(self.snapshot(paced, second)?);
+        // Nodes under strain answer slowly, and the moments that pass meanwhile are left out.
+        let moments = moments.filter(|&moment| moment == seconds || moment >= paced.elapsed_seconds());
+        for _ in moments.take_while(|&moment| paced.sleep_until_second(moment)) {
+            let snapshot = snapshots.push_mut(self.snapshot(paced)?);
+            let second = snapshot.second;
             let (backlog, memory) = (self.backlog_seconds(snapshot), snapshot.megabytes.iter().sum());
             eprintln!("  After {second} s: {} s of backlog, {} MB in all", number(backlog), number(memory));
             if backlog > HOPELESS_SECONDS {
@@ -134,7 +137,8 @@ impl<'a> Fleet<'a> {
         Ok(snapshots)
     }
 
-    fn snapshot(&self, paced: &Paced, second: usize) -> Result<Snapshot> {
+    fn snapshot(&self, paced: &Paced) -> Result<Snapshot> {
+        let second = paced.elapsed_seconds();
         let unacknowledged = paced.due().saturating_sub(paced.acknowledged()) * READINGS_A_MESSAGE;
         let spooled = self.gateways.iter().map(backlog::pending).sum::<Result<_>>()?;
         let status = self.cluster.node.get("/v1/status");

@@ -94,7 +94,7 @@ pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
     if let Some(dir) = &args.save {
         std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
     }
-    let (mut report, mut failures) = (Report::default(), 0);
+    let (mut report, mut has_failed) = (Report::default(), false);
     let cores = std::thread::available_parallelism()?;
     report.note(format!(
         "Rounds: {}. Scale: {}. Cores, shared with the load: {cores}.",
@@ -108,19 +108,18 @@ pub(crate) fn run(programs: &Programs, args: &Args) -> Result<()> {
         }
         let (names, start) = (Vec::from_iter(rows.iter().map(Row::to_string)).join(", "), Instant::now());
         eprintln!("Measuring {names}");
-        match (Bench { programs, args, rows, report: RefCell::default() }).run(scenario) {
-            Ok(measured) => report.append(measured),
-            Err(error) => {
-                report.note(format!("**Failed:** {names}: {error:#}"));
-                failures += 1;
-            }
+        let bench = Bench { programs, args, rows, report: RefCell::default() };
+        if let Err(error) = bench.run(scenario) {
+            bench.report.borrow_mut().fail(&names, &error);
+            has_failed = true;
         }
+        report.append(bench.report.into_inner());
         eprintln!("  That took {:.0?}", start.elapsed());
         // After each, so that a run that is broken off leaves what it has.
         args.save.iter().try_for_each(|dir| report.save(dir))?;
     }
     println!("\n{}", report.markdown());
-    ensure!(failures == 0, "not every row could be measured");
+    ensure!(!has_failed, "not every row could be measured");
     Ok(())
 }
 
@@ -134,10 +133,9 @@ pub(crate) struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// A scenario that fails gives no figures, and does not cost the others theirs.
-    fn run(self, scenario: Scenario) -> Result<Report> {
-        catch_unwind(AssertUnwindSafe(|| scenario(&self))).map_err(|_| anyhow!("see the panic above"))??;
-        Ok(self.report.into_inner())
+    /// The harness fails by panicking, which must not cost the other scenarios their figures.
+    fn run(&self, scenario: Scenario) -> Result<()> {
+        catch_unwind(AssertUnwindSafe(|| scenario(self))).map_err(|_| anyhow!("see the panic above"))?
     }
 
     pub(crate) fn rounds(&self) -> usize {

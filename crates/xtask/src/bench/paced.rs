@@ -78,6 +78,10 @@ impl Paced {
         (now_ms() - self.from_ms).clamp(0, 1000 * self.seconds as i64) as usize * self.trucks / 1000
     }
 
+    pub(super) fn elapsed_seconds(&self) -> usize {
+        (now_ms() - self.from_ms).max(0) as usize / 1000
+    }
+
     /// Returns false if it is stopped before that second.
     pub(super) fn sleep_until_second(&self, second: usize) -> bool {
         self.sleep_until(self.from_ms + 1000 * second as i64)

@@ -48,7 +48,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     if bench.wants(Row::Range) {
         let figure = |of| Figure::more(Row::Range, format!("Readings read a second, {of}")).times_better(2.0);
         let last_hour = span_ms.start.max(span_ms.end - HOUR_MS)..span_ms.end;
-        loaded.range(&figure("an hour of one series"), one_series, trucks, 1, last_hour)?;
+        loaded.range(&figure("one series' last hour"), one_series, trucks, 1, last_hour)?;
         loaded.range(&figure("all of a truck"), one_truck, trucks, READINGS_A_MESSAGE, span_ms)?;
     }
     if bench.wants(Row::Aggregates) {

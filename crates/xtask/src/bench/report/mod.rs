@@ -80,13 +80,18 @@ impl Report {
     /// For under the table. It is said once, however often it is noted.
     pub(super) fn note(&mut self, text: String) {
         if !self.notes.contains(&text) {
-            eprintln!("{text}");
             self.notes.push(text);
         }
     }
 
     pub(super) fn skip(&mut self, row: Row, remedy: &str) {
-        self.note(format!("Skipped {row}: {remedy}."));
+        self.warn(format!("Skipped {row}: {remedy}."));
+    }
+
+    /// Figures that were taken before a check failed do not count.
+    pub(super) fn fail(&mut self, rows: &str, error: &anyhow::Error) {
+        self.comparisons.clear();
+        self.warn(format!("**Failed** {rows}: {error:#}"));
     }
 
     pub(super) fn append(&mut self, later: Self) {
@@ -102,6 +107,12 @@ impl Report {
         std::fs::write(dir.join("benchmarks.md"), self.markdown())
             .and_then(|()| std::fs::write(dir.join("benchmarks.svg"), chart::of(&self.comparisons)))
             .with_context(|| format!("cannot write to {}", dir.display()))
+    }
+
+    /// Says it at once too, since the table may be minutes away.
+    fn warn(&mut self, text: String) {
+        eprintln!("{text}");
+        self.note(text);
     }
 }
 

@@ -14,8 +14,22 @@ const BOARDS: [(Arch, &str); 2] = [
     (Arch::Armv7, "qemu-arm -cpu cortex-a7 -L /usr/arm-linux-gnueabihf"),
 ];
 
-pub(crate) fn run(programs: &Programs) -> Result<()> {
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Build with no optimization, which takes a third of the time, and send only the two smallest sets
+    #[arg(long)]
+    quick: bool,
+    /// Only build the gateways
+    #[arg(long)]
+    no_run: bool,
+}
+
+pub(crate) fn run(programs: &Programs, Args { quick, no_run }: &Args) -> Result<()> {
     let (dir, mut files) = (tempfile::tempdir()?, real_data::files()?);
+    if *quick {
+        files.sort_by_key(|path| path.metadata().map(|file| file.len()).ok());
+        files.truncate(2);
+    }
     if files.is_empty() {
         println!("arm: LONGHAUL_DATA is not set, so the readings are made up");
         files.push(dir.path().join("made-up.csv"));
@@ -33,8 +47,16 @@ pub(crate) fn run(programs: &Programs) -> Result<()> {
         )?;
     }
     for (arch, emulator) in BOARDS {
-        let (name, binary) = (arch.names()[0], dist::build(Program::Gateway, arch)?);
-        println!("arm: the gateway for {name} takes {} bytes", binary.metadata()?.len());
+        let binary = if *quick {
+            dist::cross_compile(Program::Gateway, arch, "unoptimized")?
+        } else {
+            dist::build(Program::Gateway, arch)?
+        };
+        if *no_run {
+            continue;
+        }
+        let name = arch.names()[0];
+        println!("arm: {name}");
         // With `exec`, a kill reaches the emulator itself.
         let gateway = dir.path().join(name);
         std::os::unix::fs::symlink(binary, gateway.with_extension("elf"))?;

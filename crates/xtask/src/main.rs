@@ -30,7 +30,7 @@ enum Task {
     /// Build tarballs and Debian packages in target/dist. Needs rustup, Python and dpkg-deb
     Dist(dist::Args),
     /// Run the ARM gateways under QEMU, through a kill and into a node. Needs qemu-user and Debian's ARM C libraries
-    Arm,
+    Arm(arm::Args),
     /// Install the packages on throw-away hosts, and run the manual's commands there. Needs root
     Manual,
     /// Measure Longhaul beside Mosquitto, NATS, VictoriaMetrics and Cassandra, against its targets
@@ -61,7 +61,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Dist(args) => dist::run(&args),
-        Task::Arm => arm::run(&build()?),
+        Task::Arm(args) => arm::run(&build()?, &args),
         Task::Manual => manual::run(&build()?),
         Task::Bench(args) if args.needs_optimized_build() => cassandra::run_optimized(),
         Task::Bench(args) => bench::run(&build()?, &args),

@@ -84,6 +84,16 @@ pub(crate) fn run(Args { arch, program }: &Args) -> Result<()> {
 
 /// Returns the program as it is shipped.
 pub(crate) fn build(program: Program, arch: Arch) -> Result<PathBuf> {
+    let binary = cross_compile(program, arch, if program == Program::Gateway { "board" } else { "release" })?;
+    let (bytes, name) = (binary.metadata()?.len(), arch.names()[0]);
+    ensure!(
+        program != Program::Gateway || bytes < MAX_GATEWAY_BYTES,
+        "the gateway for {name} takes {bytes} bytes, and the limit is {MAX_GATEWAY_BYTES}"
+    );
+    Ok(binary)
+}
+
+pub(crate) fn cross_compile(program: Program, arch: Arch, profile: &str) -> Result<PathBuf> {
     let ([_, _, target], dir) = (arch.names(), target_dir()?.join("cross"));
     let sysroot = output_of(Command::new("rustc").args(["--print", "sysroot"]))?;
     if !Path::new(sysroot.trim()).join("lib/rustlib").join(target).exists() {
@@ -92,7 +102,6 @@ pub(crate) fn build(program: Program, arch: Arch) -> Result<PathBuf> {
         })?;
     }
     let python = PathBuf::from(python_with(&TOOLS)?.get_program());
-    let profile = if program == Program::Gateway { "board" } else { "release" };
     let mut build = crate::outside_this_package(python.with_file_name("cargo-zigbuild"));
     build.args(["zigbuild", "--quiet", "--locked", "--profile", profile, "--package", program.name()]);
     build
@@ -107,13 +116,7 @@ pub(crate) fn build(program: Program, arch: Arch) -> Result<PathBuf> {
         );
     }
     ensure!(build.status().context("cannot run cargo-zigbuild")?.success(), "the build for {target} failed");
-    let binary = dir.join(target).join(profile).join(program.name());
-    let bytes = binary.metadata()?.len();
-    ensure!(
-        program != Program::Gateway || bytes < MAX_GATEWAY_BYTES,
-        "the gateway for {target} takes {bytes} bytes, and the limit is {MAX_GATEWAY_BYTES}"
-    );
-    Ok(binary)
+    Ok(dir.join(target).join(profile).join(program.name()))
 }
 
 fn write_sums(out: &Path) -> Result<()> {

@@ -15,9 +15,8 @@
 //! them once. A step says how many rows lie between a reading and the one before it in its series. Each
 //! column runs through all devices, so a block of many devices with one message each is compact too.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
+use foldhash::HashMap;
 use longhaul_core::{Cell, MetricName};
 
 use crate::column::ColumnWriter;
@@ -79,8 +78,8 @@ impl Block {
     }
 }
 
-#[derive(Default)]
 struct MetricColumns<'a> {
+    name: &'a MetricName,
     /// How many other metrics were met before it.
     arrival: usize,
     steps: Vec<i64>,
@@ -88,26 +87,33 @@ struct MetricColumns<'a> {
 }
 
 fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
-    let mut metrics = BTreeMap::<&MetricName, MetricColumns<'_>>::new();
+    let (mut metrics, mut arrivals) = (Vec::<MetricColumns<'_>>::new(), HashMap::default());
     let (mut rows, mut row_counts, mut numbered) = (Vec::new(), Vec::new(), Vec::new());
     for device in &readings.devices {
-        let start = rows.len();
+        let (start, mut likely) = (rows.len(), 0);
         push_shared_rows(&device.series, &mut rows);
-        for Series { metric, cells } in &device.series {
-            let arrival = metrics.len();
-            let columns =
-                metrics.entry(metric).or_insert_with(|| MetricColumns { arrival, ..Default::default() });
-            push_steps(cells, &rows[start..], &mut columns.steps);
-            columns.series.push(cells);
-            numbered.push(columns.arrival);
+        for Series { metric: name, cells } in &device.series {
+            // Most devices have the metrics of the first.
+            if metrics.get(likely).is_none_or(|columns| columns.name != name) {
+                likely = *arrivals.entry(name).or_insert_with(|| {
+                    let arrival = metrics.len();
+                    metrics.push(MetricColumns { name, arrival, steps: Vec::new(), series: Vec::new() });
+                    arrival
+                });
+            }
+            push_steps(cells, &rows[start..], &mut metrics[likely].steps);
+            metrics[likely].series.push(cells);
+            numbered.push(likely);
+            likely += 1;
         }
         row_counts.push((rows.len() - start) as i64);
     }
+    metrics.sort_unstable_by_key(|columns| columns.name);
     let mut numbers = vec![0; metrics.len()];
-    metrics.values().zip(0..).for_each(|(columns, number)| numbers[columns.arrival] = number);
+    metrics.iter().zip(0..).for_each(|(columns, number)| numbers[columns.arrival] = number);
 
     let mut out = ColumnWriter { is_hurried, ..ColumnWriter::default() };
-    put(&mut out.head, &metrics.keys().collect::<Vec<_>>());
+    put(&mut out.head, &metrics.iter().map(|columns| columns.name).collect::<Vec<_>>());
     put(&mut out.head, &readings.devices.iter().map(|device| &device.device).collect::<Vec<_>>());
     out.integers(&readings.devices.iter().map(|device| device.series.len() as i64).collect::<Vec<_>>());
     out.integers(&row_counts);
@@ -116,7 +122,7 @@ fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
     out.integers(&Vec::from_iter(rows.iter().map(|row| row.0.micros())));
     out.integers(&Vec::from_iter(rows.iter().map(|row| row.1.0.micros())));
     out.integers(&Vec::from_iter(rows.iter().map(|row| row.2.to_bits().cast_signed())));
-    for columns in metrics.values() {
+    for columns in &metrics {
         out.integers(&columns.steps);
         values::encode(&columns.series, &mut out);
     }

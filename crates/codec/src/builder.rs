@@ -7,7 +7,7 @@ use std::str::FromStr;
 use foldhash::HashMap;
 use longhaul_core::{Cell, DeviceId, Held, MetricName, NameError};
 
-use crate::readings::{DeviceReadings, Readings, Series, row_of};
+use crate::readings::{CellList, DeviceReadings, Readings, Series, row_of};
 
 /// Looking through this many of a device's series is quicker than hashing.
 const SEARCHED_SERIES: usize = 12;
@@ -18,7 +18,7 @@ pub struct ReadingsBuilder {
     devices: Names<DeviceId>,
     metrics: Names<MetricName>,
     /// By device.
-    series: Vec<Vec<(MetricKey, Vec<Cell>)>>,
+    series: Vec<Vec<(MetricKey, CellList)>>,
     /// Where a device has each series past its first few.
     places: HashMap<(DeviceKey, MetricKey), usize>,
     series_count: usize,
@@ -41,9 +41,7 @@ impl ReadingsBuilder {
 
     #[inline]
     pub fn push(&mut self, device: DeviceKey, metric: MetricKey, cell: Cell) {
-        let cells = self.cells_of(device, metric);
-        // With many devices, most series get one cell.
-        if cells.is_empty() { *cells = vec![cell] } else { cells.push(cell) }
+        self.cells_of(device, metric).push(cell);
     }
 
     /// Makes `cell` its series' only one, unless that has a later time or stamp.
@@ -51,7 +49,7 @@ impl ReadingsBuilder {
     pub fn keep_newest(&mut self, device: DeviceKey, metric: MetricKey, cell: Cell) {
         let cells = self.cells_of(device, metric);
         match cells.last_mut() {
-            None => *cells = vec![cell],
+            None => cells.push(cell),
             Some(held) if (held.time, held.stamp) <= (cell.time, cell.stamp) => *held = cell,
             Some(_) => {}
         }
@@ -99,7 +97,7 @@ impl ReadingsBuilder {
         let (mut in_order, mut ranks) = (Vec::from_iter(0..metrics.len()), vec![0; metrics.len()]);
         in_order.sort_unstable_by_key(|&key| &metrics[key]);
         in_order.into_iter().enumerate().for_each(|(rank, key)| ranks[key] = rank);
-        let finished = |(key, mut cells): (MetricKey, Vec<Cell>)| {
+        let finished = |(key, mut cells): (MetricKey, CellList)| {
             if !cells.is_sorted_by_key(row_of) {
                 cells.sort_by_key(row_of);
             }
@@ -110,23 +108,27 @@ impl ReadingsBuilder {
             series.sort_unstable_by_key(|(key, _)| ranks[key.0 as usize]);
             DeviceReadings { device, series: series.into_iter().map(finished).collect() }
         }));
-        devices.sort_by(|a, b| a.device.cmp(&b.device));
+        devices.sort_unstable_by(|a, b| a.device.cmp(&b.device));
         Readings { devices }
     }
 
     #[inline]
-    fn cells_of(&mut self, device: DeviceKey, metric: MetricKey) -> &mut Vec<Cell> {
+    fn cells_of(&mut self, device: DeviceKey, metric: MetricKey) -> &mut CellList {
         if self.series.len() <= device.0 as usize {
             self.series.resize_with(device.0 as usize + 1, Vec::new);
         }
-        let series = &mut self.series[device.0 as usize];
+        let (usual_count, series) =
+            (self.metrics.names.len().min(SEARCHED_SERIES), &mut self.series[device.0 as usize]);
         let place = match series.iter().take(SEARCHED_SERIES).position(|(held, _)| *held == metric) {
             Some(place) => place,
             None if series.len() < SEARCHED_SERIES => series.len(),
             None => *self.places.entry((device, metric)).or_insert(series.len()),
         };
         if place == series.len() {
-            series.push((metric, Vec::new()));
+            if place == 0 {
+                series.reserve_exact(usual_count);
+            }
+            series.push((metric, CellList::new()));
             self.series_count += 1;
         }
         &mut series[place].1

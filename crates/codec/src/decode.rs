@@ -7,7 +7,7 @@ use longhaul_core::{Cell, DeviceId, MetricName, Metrics, Stamp, Terms, Text, Tim
 
 use crate::block::{MAX_BLOCK_BYTES, MAX_BLOCK_READINGS, VERSION};
 use crate::column::{Column, ColumnReader};
-use crate::readings::{DeviceReadings, Readings, Series};
+use crate::readings::{CellList, DeviceReadings, Readings, Row, Series};
 use crate::values::{Packed, Values};
 use crate::wire::{DecodeError, ensure, take, take_bytes, take_version};
 
@@ -141,19 +141,10 @@ impl<'a> Columns<'a> {
             for Place { metric, cells } in &self.series[device.series] {
                 let (steps, values) = &columns[*metric];
                 let (rows, span) = (steps.pick(rows, cells.clone())?, cells.clone());
-                let cell = |&(time, stamp, terms): &_, value| Cell { time, stamp, terms, value };
                 let cells = match values {
-                    Values::Floats(all) => rows
-                        .iter()
-                        .zip(&all[span])
-                        .map(|(row, float)| cell(row, Value::Float(*float)))
-                        .collect(),
-                    Values::Ints(all) => {
-                        rows.iter().zip(&all[span]).map(|(row, int)| cell(row, Value::Int(*int))).collect()
-                    }
-                    Values::Mixed(all) => {
-                        rows.iter().zip(&all[span]).map(|(row, value)| cell(row, value.clone())).collect()
-                    }
+                    Values::Floats(all) => cells_of(&rows, &all[span], |float| Value::Float(*float)),
+                    Values::Ints(all) => cells_of(&rows, &all[span], |int| Value::Int(*int)),
+                    Values::Mixed(all) => cells_of(&rows, &all[span], Value::clone),
                 };
                 series.push(Series { metric: self.metrics[*metric].clone(), cells });
             }
@@ -256,6 +247,15 @@ impl Steps {
             Some(steps) => steps[cells].iter().map(row).collect::<Option<Vec<_>>>().map(Cow::Owned),
         };
         picked.ok_or(DecodeError::Malformed("a reading has no row"))
+    }
+}
+
+fn cells_of<T>(rows: &[Row], values: &[T], value_of: impl Fn(&T) -> Value<Text>) -> CellList {
+    let cell =
+        |(&(time, stamp, terms), value): (&Row, &T)| Cell { time, stamp, terms, value: value_of(value) };
+    match (rows, values) {
+        ([row], [value]) => CellList::inline([cell((row, value))]),
+        _ => Vec::from_iter(rows.iter().zip(values).map(cell)).into(),
     }
 }
 

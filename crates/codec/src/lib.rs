@@ -16,5 +16,5 @@ pub mod wire;
 pub use block::{BLOCK_MEDIA_TYPE, Block, MAX_BLOCK_BYTES, MAX_BLOCK_READINGS};
 pub use builder::{DeviceKey, MetricKey, ReadingsBuilder};
 pub use decode::{Columns, Run};
-pub use readings::{DeviceReadings, Readings, Series};
+pub use readings::{CellList, DeviceReadings, Readings, Series};
 pub use wire::DecodeError;

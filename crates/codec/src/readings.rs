@@ -1,6 +1,7 @@
 //! Readings in memory, grouped by device and metric.
 
 use longhaul_core::{Bucket, BucketWidth, Cell, DeviceId, MetricName, Stamp, Terms, TimeRange, Timestamp};
+use smallvec::SmallVec;
 
 use crate::ReadingsBuilder;
 
@@ -21,8 +22,11 @@ pub struct DeviceReadings {
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Series {
     pub metric: MetricName,
-    pub cells: Vec<Cell>,
+    pub cells: CellList,
 }
+
+/// With many devices, most series of a write have one cell, which then needs no allocation.
+pub type CellList = SmallVec<Cell, 1>;
 
 /// What the cells of one message share, and what a series is sorted by.
 pub(crate) type Row = (Timestamp, Stamp, Terms);
@@ -157,7 +161,7 @@ impl DeviceReadings {
 impl Series {
     pub fn size(&self) -> usize {
         let text: usize = self.cells.iter().map(|cell| cell.value.text_len()).sum();
-        size_of::<Self>() + self.metric.len() + size_of_val(&self.cells[..]) + text
+        size_of::<Self>() - size_of::<Cell>() + self.metric.len() + size_of_val(&self.cells[..]) + text
     }
 
     /// Where the cells with a time in `times` lie.

@@ -1,13 +1,14 @@
-//! Names, checked once when they are made.
+//! Names, checked once when they are made. Most are short enough to lie in place, and the others are shared.
 
-use alloc::{sync::Arc, vec, vec::Vec};
+use alloc::{vec, vec::Vec};
 use core::{borrow::Borrow, fmt, marker::PhantomData, ops::Deref, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use smol_str::SmolStr;
 
 use crate::{NameError, check_text};
 
-/// Parses a name where it lies, so that reading one allocates once.
+/// Parses a name where it lies, so that reading one makes no copy first.
 struct Parsing<N>(PhantomData<N>);
 
 impl<N: FromStr<Err = NameError>> de::Visitor<'_> for Parsing<N> {
@@ -26,7 +27,7 @@ macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $check:expr) => {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(Arc<str>);
+        pub struct $name(SmolStr);
 
         impl $name {
             /// Says whether `text` would make a name, without allocating one.
@@ -39,6 +40,7 @@ macro_rules! name {
         impl FromStr for $name {
             type Err = NameError;
 
+            #[inline]
             fn from_str(text: &str) -> Result<Self, NameError> {
                 Self::check(text).map(|()| Self(text.into()))
             }
@@ -47,12 +49,14 @@ macro_rules! name {
         impl Deref for $name {
             type Target = str;
 
+            #[inline]
             fn deref(&self) -> &str {
                 &self.0
             }
         }
 
         impl Borrow<str> for $name {
+            #[inline]
             fn borrow(&self) -> &str {
                 &self.0
             }

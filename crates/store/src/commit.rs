@@ -99,8 +99,8 @@ impl Cells {
         }
         let series = &mut devices.last_mut().expect("it was just pushed").series;
         match series.last_mut() {
-            Some(last) if last.metric == *metric => last.cells.extend_from_slice(cells),
-            _ => series.push(Series { metric: metric.clone(), cells: cells.to_vec() }),
+            Some(last) if last.metric == *metric => last.cells.extend(cells),
+            _ => series.push(Series { metric: metric.clone(), cells: cells.into() }),
         }
     }
 }

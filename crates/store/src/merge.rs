@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -188,22 +187,27 @@ impl Store {
         output: &mut Output<'_>,
         mut sift: impl FnMut(&DeviceId, &mut Vec<Series>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (mut previous, table, width) = (None::<DeviceId>, scan.table, output.bucket_width());
-        while let Some(device) =
-            scan.next_device(previous.as_deref().map_or(Bound::Unbounded, Bound::Excluded))?
-        {
-            let deletions = self.deletions(scan.keyspace, &device);
-            scan.visit(&device, TimeRange::ALL, STEP_CELLS, |mut series| {
-                self.check_interrupt()?;
-                sift(&device, &mut series)?;
-                output.has_erased |= !deletions.is_empty()
-                    && series.iter().flat_map(|series| &series.cells).any(|cell| deletions.cover(cell));
-                leave_out(&deletions, table, width, &mut series);
-                output.push(&device, series).map(|()| true)
-            })?;
-            previous = Some(device);
-        }
-        Ok(())
+        scan.each_device(|scan, device| self.copy_device(scan, device, output, &mut sift))
+    }
+
+    pub(crate) fn copy_device(
+        &self,
+        scan: &mut Scan<'_>,
+        device: &DeviceId,
+        output: &mut Output<'_>,
+        mut sift: impl FnMut(&DeviceId, &mut Vec<Series>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (deletions, table, width) =
+            (self.deletions(scan.keyspace, device), scan.table, output.bucket_width());
+        let copy = |mut series| {
+            self.check_interrupt()?;
+            sift(device, &mut series)?;
+            output.has_erased |= !deletions.is_empty()
+                && series.iter().flat_map(|series| &series.cells).any(|cell| deletions.cover(cell));
+            leave_out(&deletions, table, width, &mut series);
+            output.push(device, series).map(|()| true)
+        };
+        scan.visit(device, TimeRange::ALL, STEP_CELLS, copy).map(drop)
     }
 }
 

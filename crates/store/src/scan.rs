@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use longhaul_codec::{Columns, Readings, Run, Series};
+use longhaul_codec::{CellList, Columns, Readings, Run, Series};
 use longhaul_core::{
     Cell, Deletions, DeviceId, KeyspaceName, MetricName, Metrics, Order, TimeRange, Timestamp, Token,
 };
@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use quick_cache::Weighter;
 
 use crate::Table;
-use crate::memtable::{Memtable, settle};
+use crate::memtable::{Memtable, Unpacked, settle};
 use crate::segment::Segment;
 
 /// Decoded chunks with their sizes, by segment number and chunk index.
@@ -44,6 +44,8 @@ pub(crate) struct Scan<'a> {
     memtables: &'a [Arc<RwLock<Memtable>>],
     sources: Vec<Source<'a>>,
     access: Access<'a>,
+    /// What the memtables held packed of the device that was met last.
+    unpacked: (Option<DeviceId>, Unpacked),
 }
 
 struct Source<'a> {
@@ -82,6 +84,7 @@ impl<'a> Scan<'a> {
             memtables,
             sources: own.map(|segment| Source { segment, held: None }).collect(),
             access,
+            unpacked: Default::default(),
         }
     }
 
@@ -100,9 +103,8 @@ impl<'a> Scan<'a> {
         };
         for memtable in self.memtables {
             let memtable = memtable.read();
-            let devices = memtable.keyspaces.get(self.keyspace).map(|shard| &shard.devices);
-            if let Some((device, _)) =
-                devices.and_then(|all| all.range::<str, _>((bound, Bound::Unbounded)).next())
+            if let Some(device) =
+                memtable.keyspaces.get(self.keyspace).and_then(|shard| shard.next_device(bound))
             {
                 offer(device);
             }
@@ -119,6 +121,18 @@ impl<'a> Scan<'a> {
             }
         }
         Ok(found)
+    }
+
+    pub(crate) fn each_device(
+        &mut self,
+        mut visit: impl FnMut(&mut Self, &DeviceId) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut next = self.next_device(Bound::Unbounded)?;
+        while let Some(device) = next {
+            visit(self, &device)?;
+            next = self.next_device(Bound::Excluded(&device))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn walk<'w>(&self, device: &'w DeviceId, metrics: &'w Metrics, times: TimeRange) -> Walk<'w> {
@@ -140,7 +154,11 @@ impl<'a> Scan<'a> {
     pub(crate) fn step(&mut self, walk: &mut Walk<'_>, wanted: usize) -> io::Result<Option<Vec<Series>>> {
         let mut series = Vec::new();
         let keep = |metric: &MetricName, cells: Cow<'_, [Cell]>| {
-            series.push(Series { metric: metric.clone(), cells: cells.into_owned() })
+            let cells = match cells {
+                Cow::Borrowed(cells) => cells.into(),
+                Cow::Owned(cells) => cells.into(),
+            };
+            series.push(Series { metric: metric.clone(), cells })
         };
         Ok(self.step_in_place(walk, wanted, keep)?.then_some(series))
     }
@@ -158,16 +176,16 @@ impl<'a> Scan<'a> {
             overlapping.into_iter().map(|(source, index)| self.sources[source].load(index, self.access));
         let chunks: Vec<_> = chunks.collect::<io::Result<_>>()?;
 
+        self.unpack(walk.device);
         let memtables: Vec<_> = self.memtables.iter().map(|memtable| memtable.read()).collect();
         let stored = chunks.iter().filter_map(|chunk| {
             let found = chunk.devices.binary_search_by(|held| held.device.cmp(walk.device));
             found.ok().map(|index| &chunk.devices[index].series)
         });
-        let fresh = memtables
-            .iter()
-            .filter_map(|memtable| memtable.keyspaces.get(self.keyspace)?.devices.get(walk.device));
+        let shards = memtables.iter().filter_map(|memtable| memtable.keyspaces.get(self.keyspace));
         let stored = stored.flatten().map(|series| (&series.metric, &series.cells[..]));
-        let fresh = fresh.flat_map(|device| device.runs(self.table));
+        let fresh = shards.flat_map(|shard| shard.sorted_runs(walk.device, self.table));
+        let fresh = fresh.chain(self.unpacked.1.runs(self.table));
         let wanted_runs = stored.chain(fresh).filter(|(metric, _)| walk.metrics.wants(metric));
         let mut runs: Vec<_> =
             wanted_runs.map(|(metric, cells)| (metric, &cells[Series::span(cells, span)])).collect();
@@ -186,18 +204,19 @@ impl<'a> Scan<'a> {
     /// Where the next span lies in one chunk alone, nothing need be merged, so its live readings are shown
     /// as columns and no cell is made. Says whether this was such a step.
     pub(crate) fn step_by_columns(
-        &self,
+        &mut self,
         walk: &mut Walk<'_>,
         (now, deletions): (Timestamp, &Deletions),
         visit: impl FnMut(&MetricName, Run<'_>),
     ) -> io::Result<bool> {
         let Some((span, overlapping)) = self.next_span(walk) else { return Ok(false) };
+        self.unpack(walk.device);
+        let is_in_span = |cells: &[Cell]| !Series::span(cells, span).is_empty();
         let is_fresh = |memtable: &Arc<RwLock<Memtable>>| {
             let memtable = memtable.read();
-            let device =
-                memtable.keyspaces.get(self.keyspace).and_then(|shard| shard.devices.get(walk.device));
-            device.is_some_and(|device| {
-                device.runs(self.table).any(|(_, cells)| !Series::span(cells, span).is_empty())
+            let shard = memtable.keyspaces.get(self.keyspace);
+            shard.is_some_and(|shard| {
+                shard.sorted_runs(walk.device, self.table).any(|(_, cells)| is_in_span(cells))
             })
         };
         let (&[(source, index)], Access::Cached(cache)) = (&overlapping[..], self.access) else {
@@ -206,7 +225,11 @@ impl<'a> Scan<'a> {
         let Source { segment, held } = &self.sources[source];
         let is_decoded = held.as_ref().is_some_and(|(held, _)| *held == index)
             || cache.contains_key(&(segment.number, index));
-        if is_decoded || deletions.within(span).next().is_some() || self.memtables.iter().any(is_fresh) {
+        if is_decoded
+            || deletions.within(span).next().is_some()
+            || self.unpacked.1.runs(self.table).any(|(_, cells)| is_in_span(cells))
+            || self.memtables.iter().any(is_fresh)
+        {
             return Ok(false);
         }
         let is_done = segment.with_blocks(index, |blocks| match blocks {
@@ -217,6 +240,16 @@ impl<'a> Scan<'a> {
             walk.remaining = walk.remaining.intersection(walk.order.beyond(span));
         }
         Ok(is_done)
+    }
+
+    fn unpack(&mut self, device: &DeviceId) {
+        let (held_for, unpacked) = &mut self.unpacked;
+        if held_for.as_ref() != Some(device) {
+            (*held_for, *unpacked) = (Some(device.clone()), Unpacked::default());
+            for memtable in self.memtables {
+                memtable.read().keyspaces.get(self.keyspace).inspect(|shard| shard.unpack(device, unpacked));
+            }
+        }
     }
 
     /// The times up to the end of the first chunk to end, and the sources and chunks that reach into them.
@@ -260,10 +293,11 @@ impl<'a> Scan<'a> {
 
     /// The device's latest partition: one cell for each series.
     pub(crate) fn newest(&mut self, device: &DeviceId, metrics: &Metrics) -> io::Result<Vec<Series>> {
-        let (mut walk, mut all) = (self.walk(device, metrics, TimeRange::ALL), Vec::new());
-        while let Some(series) = self.step(&mut walk, usize::MAX)? {
-            all.extend(series);
-        }
+        let (mut walk, mut all) = (self.walk(device, metrics, TimeRange::ALL), Vec::<Series>::new());
+        let mut keep = |metric: &MetricName, cells: Cow<'_, [Cell]>| {
+            all.push(Series { metric: metric.clone(), cells: cells[..].into() })
+        };
+        while self.step_in_place(&mut walk, usize::MAX, &mut keep)? {}
         all.sort_by(|a, b| a.metric.cmp(&b.metric));
         all.dedup_by(|later, kept| {
             let same_series = later.metric == kept.metric;
@@ -295,7 +329,7 @@ impl<'a> Scan<'a> {
             let shard =
                 memtable.keyspaces.get(self.keyspace).filter(|shard| !shard.summary.has_lapsed(now))?;
             Some(shard.summary.times)
-                .filter(|times| times.overlaps(walk.remaining) && shard.devices.contains_key(walk.device))
+                .filter(|times| times.overlaps(walk.remaining) && shard.holds(walk.device))
         });
         let masking = Some(walk.masking).filter(|times| times.overlaps(walk.remaining));
         let onward = stored
@@ -358,8 +392,9 @@ fn merge_runs(
         } else {
             let mut cells = Vec::with_capacity(runs.iter().map(|(_, run)| run.len()).sum());
             runs.iter().for_each(|(_, run)| cells.extend_from_slice(run));
+            let mut cells = CellList::from(cells);
             settle(&mut cells);
-            visit(runs[0].0, cells.into());
+            visit(runs[0].0, cells.into_vec().into());
         }
     }
 }

@@ -385,20 +385,18 @@ impl Store {
             frozen[0].read().keyspaces.iter().map(|(name, shard)| (name.clone(), shard.bucket)).collect();
         let mut outputs = Vec::new();
         for (keyspace, bucket) in &shards {
-            for table in Table::ALL {
-                let mut output = Output::new(
-                    self,
-                    Home { keyspace: keyspace.clone(), bucket: *bucket, table },
-                    until.segment,
-                    now,
-                );
-                self.copy(
-                    &mut Scan::new(keyspace, table, frozen, [], Access::Streaming),
-                    &mut output,
-                    |_, _| Ok(()),
-                )?;
-                outputs.push(output);
-            }
+            let home = |table| Home { keyspace: keyspace.clone(), bucket: *bucket, table };
+            let mut tables = Table::ALL.map(|table| Output::new(self, home(table), until.segment, now));
+            // One scan serves all tables, so that each device is unpacked once.
+            Scan::new(keyspace, Table::History, frozen, [], Access::Streaming).each_device(
+                |scan, device| {
+                    Table::ALL.into_iter().zip(&mut tables).try_for_each(|(table, output)| {
+                        scan.table = table;
+                        self.copy_device(scan, device, output, |_, _| Ok(()))
+                    })
+                },
+            )?;
+            outputs.extend(tables);
         }
         self.install(outputs, &[], Some(until))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use longhaul_codec::Series;
+use longhaul_codec::{CellList, Series};
 use longhaul_core::{Bucket, BucketWidth, Cell, MetricName, Stamp, Terms, Timestamp, Token, Ttl, Value};
 use serde::{Deserialize, Serialize};
 
@@ -52,9 +52,9 @@ pub(crate) fn latest_of(cells: &[Cell]) -> Option<Cell> {
     Some(newest)
 }
 
-pub(crate) fn buckets_of(series: &[Series], width: BucketWidth) -> Vec<Cell> {
+pub(crate) fn buckets_of(series: &[Series], width: BucketWidth) -> CellList {
     let moment = Ttl::from_seconds(1).expect("a valid TTL");
-    let mut marks = Vec::<Cell>::with_capacity(1);
+    let mut marks = CellList::new();
     for (bucket, cells) in series.iter().flat_map(|series| Series::by_bucket(&series.cells, width)) {
         let most =
             |(stamp, keep): (Stamp, Ttl), cell: &Cell| (stamp.max(cell.stamp), keep.max(cell.terms.keep()));

@@ -78,7 +78,7 @@ fn spill(page: Readings, dir: &Path, spills: &Mutex<BTreeMap<Bucket, PathBuf>>) 
             for (day, cells) in Series::by_bucket(cells, one_day) {
                 let (devices, series) = (
                     &mut by_day.entry(day).or_default().devices,
-                    Series { metric: metric.clone(), cells: cells.to_vec() },
+                    Series { metric: metric.clone(), cells: cells.into() },
                 );
                 match devices.last_mut().filter(|last| last.device == *device) {
                     Some(last) => last.series.push(series),

@@ -99,7 +99,7 @@ impl AskColumns {
         })?;
         let series = found.into_iter().map(|(metric, mut cells)| {
             cells.drain(..usize::from(query.was_sent(cells[0].time, &metric)));
-            Series { metric, cells }
+            Series { metric, cells: cells.into() }
         });
         Ok((text_bytes <= PAGE_TEXT_BYTES && count <= 4 * query.limit.max(100_000))
             .then(|| (series.collect(), rest)))

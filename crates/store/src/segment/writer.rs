@@ -80,7 +80,7 @@ impl<'a> Output<'a> {
                 let on_shelf = shelved.entry(shelf_of(&cell)).or_default();
                 match on_shelf.last_mut() {
                     Some(last) if last.metric == metric => last.cells.push(cell),
-                    _ => on_shelf.push(Series { metric: metric.clone(), cells: vec![cell] }),
+                    _ => on_shelf.push(Series { metric: metric.clone(), cells: [cell].into() }),
                 }
             }
         }

@@ -6,9 +6,10 @@
 use std::borrow::Cow;
 use std::io::Write;
 
+use longhaul_codec::DeviceReadings;
 use longhaul_core::{Text, Timestamp, Untimed, Value};
 
-use crate::Rfc3339;
+use crate::TimePrinter;
 
 pub const HEADER: &str = "time,device,metric,value,type\n";
 
@@ -21,9 +22,7 @@ pub struct Name(Vec<u8>);
 #[derive(Default)]
 pub struct Rows {
     pub bytes: Vec<u8>,
-    /// The metrics of one message share a time, which is then formatted once.
-    time: Option<Timestamp>,
-    formatted: Vec<u8>,
+    times: TimePrinter,
 }
 
 impl Name {
@@ -36,31 +35,41 @@ impl Name {
 }
 
 impl Rows {
+    /// In order of time and metric.
+    pub fn push_all(&mut self, DeviceReadings { device, series }: &DeviceReadings) {
+        let (device, metrics) =
+            (Name::new(device), Vec::from_iter(series.iter().map(|series| Name::new(&series.metric))));
+        let mut rows = Vec::with_capacity(series.iter().map(|series| series.cells.len()).sum());
+        for (series, metric) in series.iter().zip(&metrics) {
+            rows.extend(series.cells.iter().map(|cell| (cell.time, metric, &cell.value)));
+        }
+        rows.sort_by_key(|&(time, ..)| time);
+        rows.into_iter().for_each(|(time, metric, value)| self.push(time, &device, metric, value));
+    }
+
     #[inline]
     pub fn push(&mut self, time: Timestamp, device: &Name, metric: &Name, value: &Value<Text>) {
-        if self.time.replace(time) != Some(time) {
-            self.formatted.clear();
-            let _ = match Untimed::at(time) {
-                None => write!(self.formatted, "{},", Rfc3339(time)),
-                Some(Untimed { boot, uptime_ms }) => {
-                    write!(self.formatted, "{uptime_ms} ms into boot {boot},")
-                }
-            };
-        }
         let out = &mut self.bytes;
-        [&self.formatted, &device.0, &metric.0].into_iter().for_each(|cell| out.extend_from_slice(cell));
-        match value {
-            Value::Float(float) => out.extend_from_slice(zmij::Buffer::new().format(*float).as_bytes()),
-            Value::Int(int) => out.extend_from_slice(itoa::Buffer::new().format(*int).as_bytes()),
-            Value::Bool(flag) => out.extend_from_slice(if *flag { b"true" } else { b"false" }),
-            Value::Text(text) => push_text(out, text.as_ref()),
+        match Untimed::at(time) {
+            None => out.extend_from_slice(self.times.print(time)),
+            Some(Untimed { boot, uptime_ms }) => _ = write!(out, "{uptime_ms} ms into boot {boot}"),
         }
-        out.extend_from_slice(match value {
-            Value::Float(_) => b",float\n",
-            Value::Int(_) => b",integer\n",
-            Value::Bool(_) => b",boolean\n",
-            Value::Text(_) => b",text\n",
-        });
+        out.push(b',');
+        out.extend_from_slice(&device.0);
+        out.extend_from_slice(&metric.0);
+        let mut end = |text: &str, kind: &[u8]| {
+            out.extend_from_slice(text.as_bytes());
+            out.extend_from_slice(kind);
+        };
+        match value {
+            Value::Float(float) => end(zmij::Buffer::new().format(*float), b",float\n"),
+            Value::Int(int) => end(itoa::Buffer::new().format(*int), b",integer\n"),
+            Value::Bool(flag) => end(if *flag { "true" } else { "false" }, b",boolean\n"),
+            Value::Text(text) => {
+                push_text(out, text.as_ref());
+                out.extend_from_slice(b",text\n");
+            }
+        }
     }
 }
 

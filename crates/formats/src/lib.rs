@@ -24,7 +24,7 @@ pub use options::{Ack, WriteOptions};
 pub use routes::{Found, Notice, Route, RouteError, Routes, RoutesConfig, preset_names};
 pub use scalar::{Unstorable, check_value, parse_value};
 pub use sparkplug::BIRTHS_TOPIC;
-pub use time::{Rfc3339, TimeError, in_range as time_from_micros, parse_bound, parse_relative};
+pub use time::{Rfc3339, TimeError, TimePrinter, in_range as time_from_micros, parse_bound, parse_relative};
 pub use zone::Zone;
 
 /// The start of a user's text, quoted and escaped, for an error message.

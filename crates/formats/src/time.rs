@@ -1,8 +1,9 @@
 //! Times as devices and people write them.
 
 use std::fmt;
+use std::io::Write;
 
-use longhaul_core::{TimeRange, Timestamp, Ttl, Value};
+use longhaul_core::{MICROS_PER_SECOND, TimeRange, Timestamp, Ttl, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TimeError {
@@ -107,6 +108,41 @@ impl serde::Serialize for Rfc3339 {
     }
 }
 
+/// Prints many times as [`Rfc3339`] does. Neighbours mostly share their minute, which is then printed once.
+#[derive(Default)]
+pub struct TimePrinter {
+    last: Option<Timestamp>,
+    text: Vec<u8>,
+}
+
+impl TimePrinter {
+    /// For a time in [`TimeRange::DATED`].
+    #[inline]
+    pub fn print(&mut self, time: Timestamp) -> &[u8] {
+        const MINUTE_MICROS: i64 = 60 * MICROS_PER_SECOND;
+        let minute_of = |time: Timestamp| time.micros().div_euclid(MINUTE_MICROS);
+        match self.last.replace(time) {
+            Some(last) if last == time => {}
+            Some(last) if minute_of(last) == minute_of(time) => {
+                let micros = time.micros().rem_euclid(MINUTE_MICROS) as u32;
+                let [a, b, c, d, e, f, g, h] =
+                    [7, 6, 5, 4, 3, 2, 1, 0].map(|place| b'0' + (micros / 10u32.pow(place) % 10) as u8);
+                let seconds = [a, b, b'.', c, d, e, f, g, h];
+                let len = seconds[3..].iter().rposition(|&digit| digit != b'0').map_or(2, |last| last + 4);
+                self.text.truncate("2027-01-02T09:00:".len());
+                self.text.extend_from_slice(&seconds);
+                self.text.truncate(self.text.len() - seconds.len() + len);
+                self.text.push(b'Z');
+            }
+            _ => {
+                self.text.clear();
+                let _ = write!(self.text, "{}", Rfc3339(time));
+            }
+        }
+        &self.text
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -132,6 +168,18 @@ mod tests {
     fn the_ends_of_time_print_as_they_parse() {
         for time in [TimeRange::DATED.first, Timestamp::from_micros(-1), TimeRange::DATED.last] {
             assert_eq!(parse_time(&Rfc3339(time).to_string()), Ok(time));
+        }
+    }
+
+    #[test]
+    fn a_time_prints_the_same_whatever_came_before() {
+        let (mut rng, mut printer) = (fastrand::Rng::with_seed(1), TimePrinter::default());
+        for start in [TimeRange::DATED.first.micros(), -100_000_000, 1_798_880_400_000_000] {
+            for _ in 0..5000 {
+                let unit = 10i64.pow(rng.u32(0..8));
+                let time = Timestamp::from_micros(start + rng.i64(0..200_000_000) / unit * unit);
+                assert_eq!(printer.print(time), Rfc3339(time).to_string().as_bytes());
+            }
         }
     }
 

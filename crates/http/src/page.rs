@@ -12,7 +12,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use longhaul_codec::wire;
 use longhaul_core::{DeviceId, MetricName, Page, Reading, Untimed, Value};
-use longhaul_formats::Rfc3339;
+use longhaul_formats::TimePrinter;
 use serde::{Serialize, de::DeserializeOwned};
 
 /// It carries the cursor where the body cannot.
@@ -50,23 +50,19 @@ pub fn cursor(kind: u8, place: &impl Serialize) -> String {
 pub fn readings_json(readings: &[Reading], next: Option<&str>) -> Vec<u8> {
     let mut body = Vec::with_capacity(32 + 96 * readings.len());
     body.extend_from_slice(b"{\"readings\":[");
-    // The metrics of one message share a time, which is then formatted once.
-    let (mut time, mut formatted) = (None, Vec::new());
+    let mut times = TimePrinter::default();
     for (index, reading) in readings.iter().enumerate() {
-        if time.replace(reading.time) != Some(reading.time) {
-            formatted.clear();
-            let _ = match Untimed::at(reading.time) {
-                None => write!(formatted, r#","time":"{}","value":"#, Rfc3339(reading.time)),
-                Some(Untimed { boot, uptime_ms }) => {
-                    write!(formatted, r#","time":null,"boot":{boot},"uptime_ms":{uptime_ms},"value":"#)
-                }
-            };
-        }
         body.extend_from_slice(&b",{\"device\":"[usize::from(index == 0)..]);
         put(&mut body, &reading.device);
         body.extend_from_slice(b",\"metric\":");
         put(&mut body, &reading.metric);
-        body.extend_from_slice(&formatted);
+        if let Some(Untimed { boot, uptime_ms }) = Untimed::at(reading.time) {
+            let _ = write!(body, r#","time":null,"boot":{boot},"uptime_ms":{uptime_ms},"value":"#);
+        } else {
+            body.extend_from_slice(b",\"time\":\"");
+            body.extend_from_slice(times.print(reading.time));
+            body.extend_from_slice(b"\",\"value\":");
+        }
         match &reading.value {
             Value::Float(float) => put(&mut body, float),
             Value::Int(int) => put(&mut body, int),

@@ -1,8 +1,7 @@
 //! One CSV file in order of device, time and metric, whatever the number of ranges.
 
 use anyhow::Result;
-use longhaul_codec::DeviceReadings;
-use longhaul_formats::csv::{HEADER, Name, Rows};
+use longhaul_formats::csv::{HEADER, Rows};
 
 use super::Pages;
 
@@ -25,22 +24,10 @@ pub(super) fn write(ranges: Vec<Pages>, mut put: impl FnMut(&[u8]) -> Result<()>
         let Some(next) = heads.min().and_then(|(_, index)| ranges[index].next()) else {
             return put(&rows.bytes);
         };
-        let DeviceReadings { device, series } = next?;
-        let (device, metrics) =
-            (Name::new(&device), Vec::from_iter(series.iter().map(|series| Name::new(&series.metric))));
-        let mut cells = Vec::from_iter(
-            series
-                .iter()
-                .zip(&metrics)
-                .flat_map(|(series, metric)| series.cells.iter().map(move |cell| (cell, metric))),
-        );
-        cells.sort_by_key(|(cell, _)| cell.time);
-        for (cell, metric) in cells {
-            rows.push(cell.time, &device, metric, &cell.value);
-            if rows.bytes.len() >= WRITE_BYTES {
-                put(&rows.bytes)?;
-                rows.bytes.clear();
-            }
+        rows.push_all(&next?);
+        if rows.bytes.len() >= WRITE_BYTES {
+            put(&rows.bytes)?;
+            rows.bytes.clear();
         }
     }
 }

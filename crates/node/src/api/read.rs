@@ -59,14 +59,13 @@ async fn answer(
         return Box::pin(whole_csv(query)).await;
     }
     let answer = if format == Format::Block { query.in_bulk() } else { query }.page().await?;
-    let count = answer.readings.len() + answer.bulk.iter().map(DeviceReadings::count).sum::<usize>();
-    Ok(compute(count * READING_BYTES, move || respond(format, answer)).await)
+    Ok(compute(answer.count() * READING_BYTES, move || respond(format, answer)).await)
 }
 
 fn respond(format: Format, Answer { readings, bulk, next }: Answer) -> Response {
     let (media_type, body) = match format {
         Format::Json => return json_response(readings_json(&readings, next.as_deref())),
-        Format::Csv => (CSV_MEDIA_TYPE, csv_rows(csv::HEADER, &readings).into()),
+        Format::Csv => (CSV_MEDIA_TYPE, csv_rows(csv::HEADER, &readings, &bulk).into()),
         Format::Block => {
             let rows = readings.into_iter().map(|Reading { device, metric, time, value }| Held {
                 device,
@@ -88,25 +87,32 @@ fn respond(format: Format, Answer { readings, bulk, next }: Answer) -> Response 
 /// CSV has no place for a cursor, so a first page would pass for the whole. A failure after the first page breaks
 /// the connection, which clients report.
 async fn whole_csv(query: Query) -> Result<Response, Problem> {
-    let mut pages = Box::pin(query.pages(u64::MAX));
+    let mut pages = Box::pin(query.in_bulk().pages(u64::MAX));
     let first = pages.try_next().await?.map(|answer| Ok((csv::HEADER, answer)));
     let pages = stream::iter(first).chain(pages.map_ok(|answer| ("", answer)));
-    let text = pages.map_err(|problem| io::Error::other(problem.detail)).and_then(
-        async |(header, Answer { readings, .. })| {
-            Ok(compute(readings.len() * READING_BYTES, move || csv_rows(header, &readings)).await)
-        },
-    );
-    Ok(([(header::CONTENT_TYPE, CSV_MEDIA_TYPE)], Body::from_stream(text)).into_response())
+    let texts = pages.map_err(|problem| io::Error::other(problem.detail)).map_ok(async |(header, answer)| {
+        let bytes = answer.count() * READING_BYTES;
+        Ok(compute(bytes, move || csv_rows(header, &answer.readings, &answer.bulk)).await)
+    });
+    // One page is printed while the next is read.
+    Ok(([(header::CONTENT_TYPE, CSV_MEDIA_TYPE)], Body::from_stream(texts.try_buffered(2))).into_response())
 }
 
-fn csv_rows(header: &str, readings: &[Reading]) -> Vec<u8> {
-    let (mut rows, mut metrics) = (csv::Rows::default(), BTreeMap::new());
+/// Both lists are in order of device, and a device's bulk comes before its single readings.
+fn csv_rows(header: &str, readings: &[Reading], bulk: &[DeviceReadings]) -> Vec<u8> {
+    let (mut rows, mut metrics, mut bulk) = (csv::Rows::default(), BTreeMap::new(), bulk.iter().peekable());
+    rows.bytes
+        .reserve(READING_BYTES * (readings.len() + bulk.clone().map(DeviceReadings::count).sum::<usize>()));
     rows.bytes.extend_from_slice(header.as_bytes());
     for readings in readings.chunk_by(|a, b| a.device == b.device) {
+        while let Some(held) = bulk.next_if(|held| held.device <= readings[0].device) {
+            rows.push_all(held);
+        }
         let device = csv::Name::new(&readings[0].device);
         for Reading { metric, time, value, .. } in readings {
             rows.push(*time, &device, metrics.entry(metric).or_insert_with(|| csv::Name::new(metric)), value);
         }
     }
+    bulk.for_each(|held| rows.push_all(held));
     rows.bytes
 }

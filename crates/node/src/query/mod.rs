@@ -113,6 +113,12 @@ impl Query {
     }
 }
 
+impl Answer {
+    pub(crate) fn count(&self) -> usize {
+        self.readings.len() + self.bulk.iter().map(DeviceReadings::count).sum::<usize>()
+    }
+}
+
 impl Found {
     /// One reading past `limit` shows whether there is another page.
     fn for_page(limit: usize) -> Self {

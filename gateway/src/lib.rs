@@ -144,7 +144,10 @@ impl Gateway {
             shared.config.name,
             shared.spool.ledger().pending
         );
-        servers.join_all().await;
+        tokio::select! {
+            _ = servers.join_all() => {}
+            never = shared.intake.announce_commits() => never,
+        }
 
         shared.intake.close();
         shared.broker.close();

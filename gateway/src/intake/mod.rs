@@ -18,7 +18,7 @@ use longhaul_formats::Routes;
 use longhaul_log::{RECORD_OVERHEAD_BYTES, Record};
 use longhaul_mqtt::Stall;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::Board;
 use crate::spool::Spool;
@@ -47,6 +47,10 @@ pub(crate) struct Intake {
     has_work: Condvar,
     /// The number of the last commit that is on disk.
     synced: AtomicU64,
+    /// From the commit thread to [`Self::announce_commits`].
+    has_synced: Notify,
+    /// For the acks of commits with even and odd numbers, since no more than two are ever awaited.
+    acks: [Notify; 2],
     /// Signals each commit, and each time that the spool shrinks.
     progress: watch::Sender<()>,
 }
@@ -111,10 +115,11 @@ impl Intake {
             health: Health::default(),
             is_closed: false,
         };
-        let (has_work, synced, progress) = Default::default();
+        let (has_work, synced, has_synced, acks, progress) = Default::default();
         let buffer = Mutex::new(buffer);
         let witnesses = Mutex::new(Witnesses { trusts_wall, by_cluster: None });
-        let intake = Self { spool, board, witnesses, routes, buffer, has_work, synced, progress };
+        let intake =
+            Self { spool, board, witnesses, routes, buffer, has_work, synced, has_synced, acks, progress };
         intake.check_clock();
         intake
     }
@@ -189,9 +194,39 @@ impl Intake {
             MutexGuard::unlocked(&mut buffer, || {
                 // The sync has returned, so every message of this commit may be acknowledged.
                 self.synced.store(number, Ordering::Release);
-                self.progress.send_replace(());
+                self.has_synced.notify_one();
                 drop(records);
             });
+        }
+    }
+
+    /// Wakes those who wait for commits. It runs on their own thread, since each wake from another is a system call.
+    pub(crate) async fn announce_commits(&self) -> ! {
+        let mut announced = 0;
+        loop {
+            self.has_synced.notified().await;
+            let synced = self.synced.load(Ordering::Acquire);
+            (announced + 1..=synced).take(2).for_each(|commit| self.acks_of(commit).notify_waiters());
+            announced = synced;
+            self.progress.send_replace(());
+        }
+    }
+
+    fn acks_of(&self, commit: u64) -> &Notify {
+        &self.acks[(commit % 2) as usize]
+    }
+
+    #[inline]
+    fn has_synced(&self, commit: u64) -> bool {
+        self.synced.load(Ordering::Acquire) >= commit
+    }
+
+    async fn wait_for(&self, commit: u64) {
+        // It is made before the look, and so hears of any commit that the look has missed.
+        while let announced = self.acks_of(commit).notified()
+            && !self.has_synced(commit)
+        {
+            announced.await;
         }
     }
 

@@ -1,6 +1,5 @@
 //! What a message's ack waits for, and what it then says.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -59,12 +58,12 @@ impl Ticket {
 impl Feed {
     #[inline]
     pub(crate) fn is_synced(&self, ticket: &Ticket) -> bool {
-        self.intake.synced.load(Ordering::Acquire) >= ticket.commit
+        self.intake.has_synced(ticket.commit)
     }
 
     /// May be dropped and called again with the same ticket.
     pub(crate) async fn reply(&self, ticket: &mut Ticket) -> Reply {
-        self.intake.wait_until(|| self.is_synced(ticket)).await;
+        self.intake.wait_for(ticket.commit).await;
         // The message is synced to the spool, which is all that a plain ack promises.
         let Some(more) = &mut ticket.more else { return Reply::Accepted };
         // Boxed, or it would weigh on every connection.

@@ -37,7 +37,7 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
         // It waits for the disk, which status must not do behind the lock.
         let disk_room = spool.disk_room();
         gateway.forecast.lock().observe(spool, disk_room, Instant::now());
-        room_trouble.check("make room in the spool", make_room(gateway, is_hurried, stop));
+        room_trouble.check("make room in the spool", make_room(gateway, (is_hurried, quiet_ticks > 0), stop));
         let (is_trim_due, is_tick) = (spool.is_trim_due(None), is_due(&mut last_tick, TICK));
         if !(is_tick || (is_hurried && is_trim_due && !spool_trouble.0)) {
             continue;
@@ -77,7 +77,7 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
 /// still better than giving any up.
 fn make_room(
     Shared { spool, intake, uplink, config, .. }: &Shared,
-    is_hurried: bool,
+    (is_hurried, is_lull): (bool, bool),
     stop: &CancellationToken,
 ) -> std::io::Result<()> {
     if is_hurried {
@@ -85,7 +85,7 @@ fn make_room(
     }
     let is_pressed = || config.drops_oldest() && (spool.is_nearly_full() || intake.health().is_full);
     let (start, may_shelve) = (Instant::now(), uplink.state().node.is_none() || is_pressed());
-    while may_shelve && spool.is_shelving_due() && spool.shelve()? {
+    while may_shelve && spool.is_shelving_due(is_lull) && spool.shelve()? {
         if start.elapsed() >= TICK || stop.is_cancelled() {
             return Ok(());
         }

@@ -13,12 +13,17 @@ use super::{Lane, Parcel, Spool};
 pub(super) const GATHERED_READINGS: usize = 64 << 10;
 /// A record is what damage costs, and the least that a thin link can send and settle.
 pub(crate) const RECORD_READINGS: usize = 8 << 10;
+/// Freeing less is not worth a record that compresses badly.
+const LULL_FREES_BYTES: u64 = 2 << 20;
 
 impl Spool {
-    /// Whether the intake has enough to compress well, or a whole file to give back.
-    pub(crate) fn is_shelving_due(&self) -> bool {
+    /// Whether the intake has enough to compress well, or a whole file to give back. In a lull, its last file goes
+    /// too, if much of that is shelved already.
+    pub(crate) fn is_shelving_due(&self, is_lull: bool) -> bool {
         let (cursor, end) = (self.cursor(&Lane::Intake), self.intake.end());
-        end.seq - cursor.seq >= GATHERED_READINGS as u64 || cursor.segment < end.segment
+        end.seq - cursor.seq >= GATHERED_READINGS as u64
+            || cursor.segment < end.segment
+            || (is_lull && cursor.offset >= LULL_FREES_BYTES)
     }
 
     /// Moves the intake's oldest readings to the backlog. False if there are none, or no room until a trim.

@@ -29,7 +29,8 @@ use credentials::Credentials;
 use forwarder::{BACKLOG_FROM_READINGS, Forwarder, Settings};
 use link::Link;
 
-const DEFAULT_LINGER_MS: u16 = 100;
+/// As long as may be, if a reading is to be in the cluster within a second. One that follows a pause goes at once.
+const DEFAULT_LINGER_MS: u16 = 800;
 const UNCAPPED: u64 = 1 << 40;
 /// In each block of newest values.
 const NEWEST_READINGS: usize = 2048;

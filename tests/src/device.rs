@@ -62,18 +62,7 @@ impl Device {
         };
         let mut device =
             Self { stream: BufReader::new(stream), socket, version, last_id: 0, session_present: false };
-        let properties: &[u8] = match (version, clean) {
-            (Version::V311, _) => &[],
-            (Version::V5, true) => &[0],
-            // A session expiry of an hour.
-            (Version::V5, false) => &[5, 0x11, 0, 0, 0x0e, 0x10],
-        };
-        let flags = u8::from(clean) << 1 | if login.is_some() { 0xc0 } else { 0 };
-        let login = login.map_or_else(Vec::new, |(name, password)| [string(name), string(password)].concat());
-        device.send(&packet(
-            0x10,
-            &[&string("MQTT"), &[version as u8, flags, 0, 0], properties, &string(client_id), &login],
-        ))?;
+        device.send(&connect_packet(version, (client_id, clean), login))?;
         match device.receive()? {
             (0x20, body) if body[1] == 0 => Ok(Self { session_present: body[0] == 1, ..device }),
             (_, body) => Err(io::Error::other(format!("refused: {}", String::from_utf8_lossy(&body)))),
@@ -208,6 +197,22 @@ impl Device {
         socket.write_all(&connect).and_then(|()| socket.read_exact(&mut [0; 4])).unwrap();
         socket
     }
+}
+
+pub fn connect_packet(
+    version: Version,
+    (client_id, clean): (&str, bool),
+    login: Option<(&str, &str)>,
+) -> Vec<u8> {
+    let properties: &[u8] = match (version, clean) {
+        (Version::V311, _) => &[],
+        (Version::V5, true) => &[0],
+        // A session expiry of an hour.
+        (Version::V5, false) => &[5, 0x11, 0, 0, 0x0e, 0x10],
+    };
+    let flags = u8::from(clean) << 1 | if login.is_some() { 0xc0 } else { 0 };
+    let login = login.map_or_else(Vec::new, |(name, password)| [string(name), string(password)].concat());
+    packet(0x10, &[&string("MQTT"), &[version as u8, flags, 0, 0], properties, &string(client_id), &login])
 }
 
 pub fn publish_packet(

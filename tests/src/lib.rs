@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use api::Api;
 pub use cluster::{Cluster, Programs, claim_ports, run};
-pub use device::{Device, Version, publish_packet};
+pub use device::{Device, Version, connect_packet, publish_packet};
 pub use load::{Acknowledged, Load};
 pub use process::Process;
 pub use proxy::Proxy;

@@ -38,7 +38,7 @@ pub(super) fn history(shape: Shape) -> (Bodies, Range<i64>) {
     (Bodies::new(lines, shape.readings()), span)
 }
 
-fn span_ms(seconds: usize) -> Range<i64> {
+pub(super) fn span_ms(seconds: usize) -> Range<i64> {
     let end = sample::seconds_ago(AGE_SECONDS) / 1000 * 1000;
     end - 1000 * seconds as i64..end
 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use longhaul_tests::{Device, Version, publish_packet};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use longhaul_tests::{Device, PATIENCE, Version, connect_packet, publish_packet};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use super::sample::{self, Encode, READINGS_A_MESSAGE};
 
@@ -37,8 +39,8 @@ struct Packets {
 }
 
 /// A connection on which acks must come in order.
-pub(super) struct Publisher {
-    pub(super) socket: TcpStream,
+pub(super) struct Publisher<S = TcpStream> {
+    pub(super) socket: S,
     pub(super) acknowledged: usize,
     unread: Vec<u8>,
 }
@@ -84,9 +86,25 @@ impl Trucks {
 
     /// Publishes everything, and returns the time until the last PUBACK.
     pub(crate) fn publish(&self, address: &str) -> Result<Duration> {
+        self.publish_through(async |client_id| Publisher::connect(address, client_id))
+    }
+
+    /// The handshakes come before the clock starts.
+    pub(super) fn publish_over_tls(&self, address: &str, tls: &TlsConnector) -> Result<Duration> {
+        self.publish_through(async |client_id| {
+            tokio::time::timeout(PATIENCE, Publisher::connect_over_tls(address, tls, client_id)).await?
+        })
+    }
+
+    fn publish_through<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+        &self,
+        connect: impl AsyncFn(&str) -> Result<Publisher<S>>,
+    ) -> Result<Duration> {
         block_on(async {
-            let connect = |truck| Publisher::connect(address, &format!("truck-{truck}"));
-            let publishers = (0..self.shape.devices).map(connect).collect::<Result<Vec<_>>>()?;
+            let mut publishers = Vec::new();
+            for truck in 0..self.shape.devices {
+                publishers.push(connect(&format!("truck-{truck}")).await?);
+            }
             let (mut drives, start) = (JoinSet::new(), Instant::now());
             for (publisher, packets) in publishers.into_iter().zip(&self.each) {
                 drives.spawn(publisher.drive(packets.clone(), self.qos, self.shape.in_flight));
@@ -102,19 +120,43 @@ impl Publisher {
     pub(super) fn connect(address: &str, client_id: &str) -> Result<Self> {
         let socket = Device::try_connect(address, None, Version::V311, client_id, true)?.socket;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: TcpStream::from_std(socket)?, acknowledged: 0, unread: Vec::with_capacity(4096) })
+        Ok(Self::new(TcpStream::from_std(socket)?))
+    }
+}
+
+impl Publisher<TlsStream<TcpStream>> {
+    async fn connect_over_tls(address: &str, tls: &TlsConnector, client_id: &str) -> Result<Self> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let mut publisher = Self::new(tls.connect(socket.peer_addr()?.ip().into(), socket).await?);
+        publisher.send(&connect_packet(Version::V311, (client_id, true), None)).await?;
+        let connack = publisher.socket.read_u32().await?.to_be_bytes();
+        ensure!(connack == [0x20, 2, 0, 0], "{client_id} is refused: {connack:?}");
+        Ok(publisher)
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Publisher<S> {
+    fn new(socket: S) -> Self {
+        Self { socket, acknowledged: 0, unread: Vec::with_capacity(4096) }
+    }
+
+    /// TLS keeps back what the socket had no room for, until it is flushed.
+    async fn send(&mut self, bytes: &[u8]) -> std::io::Result<()> {
+        self.socket.write_all(bytes).await?;
+        self.socket.flush().await
     }
 
     async fn drive(mut self, packets: Arc<Packets>, qos: u8, in_flight: usize) -> Result<()> {
         if qos == 0 {
             // A ping's answer shows that the server has read them all.
-            self.socket.write_all(&packets.bytes).await.and(self.socket.write_all(&[0xc0, 0]).await)?;
+            self.send(&packets.bytes).await.and(self.send(&[0xc0, 0]).await)?;
             return Ok(self.socket.read_exact(&mut [0; 2]).await.map(drop)?);
         }
         let (total, mut sent) = (packets.bounds.len() - 1, 0);
         while self.acknowledged < total {
             let until = total.min(self.acknowledged + in_flight);
-            self.socket.write_all(&packets.bytes[packets.bounds[sent]..packets.bounds[until]]).await?;
+            self.send(&packets.bytes[packets.bounds[sent]..packets.bounds[until]]).await?;
             sent = until;
             self.read_acks().await?;
         }

@@ -9,6 +9,7 @@ mod files;
 mod firmware;
 mod fleet;
 mod formats;
+mod grpc;
 mod ingest;
 mod live;
 pub(crate) mod load;
@@ -21,9 +22,12 @@ mod paced;
 mod peers;
 mod queries;
 pub(crate) mod report;
+mod ring_upkeep;
 pub(crate) mod rows;
 pub(crate) mod sample;
+mod shapes;
 mod store;
+mod tls;
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -79,12 +83,12 @@ impl Args {
         is_named && !self.skip.contains(&row)
     }
 
-    /// Cassandra's driver runs in this program, and would hold Cassandra back if it were not optimized. Whoever
-    /// brings the programs wants nothing built.
+    /// The clients for Cassandra, TLS and gRPC run in this program, and would hold their servers back if they were
+    /// not optimized. Whoever brings the programs wants nothing built.
     pub(crate) fn needs_optimized_build(&self) -> bool {
+        let drives_cassandra = self.selects(Row::Quorum) && !self.peers.no_peer;
         cfg!(debug_assertions)
-            && self.selects(Row::Quorum)
-            && !self.peers.no_peer
+            && (drives_cassandra || self.selects(Row::Tls) || self.selects(Row::Grpc))
             && std::env::var_os("LONGHAUL_PROGRAMS").is_none()
     }
 }

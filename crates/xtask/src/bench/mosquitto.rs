@@ -11,6 +11,7 @@ use super::load::Trucks;
 use super::meter::{Measurement, Meter};
 
 pub(super) const NAME: &str = "Mosquitto";
+const FORGETFUL: &str = "max_inflight_messages 1000";
 
 pub(super) struct Broker {
     pub(super) process: Process,
@@ -28,7 +29,15 @@ pub(super) struct Bridged {
 impl Broker {
     /// One that keeps nothing on disk. `scratch` lends its directory and its ports.
     pub(super) fn forgetful(scratch: &Cluster, program: &Path) -> Result<Self> {
-        Self::start(scratch, program, "edge", 90, "max_inflight_messages 1000")
+        Self::start(scratch, program, "edge", 90, FORGETFUL)
+    }
+
+    /// With the first gateway's certificate, and like it asking each device for one.
+    pub(super) fn forgetful_over_tls(scratch: &Cluster, program: &Path) -> Result<Self> {
+        let [ca, cert, key] = ["device-ca.pem", "gateway-1/mqtts.pem", "gateway-1/mqtts.key"]
+            .map(|name| scratch.path(name).display().to_string());
+        let tls = format!("cafile {ca}\ncertfile {cert}\nkeyfile {key}\nrequire_certificate true");
+        Self::start(scratch, program, "edge", 90, &format!("{FORGETFUL}\n{tls}"))
     }
 
     fn start(scratch: &Cluster, program: &Path, name: &str, port_offset: u16, more: &str) -> Result<Self> {

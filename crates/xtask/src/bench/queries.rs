@@ -201,7 +201,7 @@ fn values(answer: &Value) -> Vec<f64> {
 }
 
 /// In JSON a line is a series. In CSV it is a reading if it begins with a time.
-fn exported_readings(answer: &[u8]) -> Result<usize> {
+pub(super) fn exported_readings(answer: &[u8]) -> Result<usize> {
     let count = |line: &str| match line.as_bytes() {
         [b'{', ..] => {
             Ok(line.split_once(r#""timestamps":["#).context("a series has no times")?.1.split(',').count())

@@ -7,7 +7,8 @@ use clap::ValueEnum;
 
 use super::peers::Peer;
 use super::{
-    Bench, backup, disk, fan_out, files, firmware, fleet, formats, ingest, live, node, outage, queries,
+    Bench, backup, disk, fan_out, files, firmware, fleet, formats, grpc, ingest, live, node, outage, queries,
+    ring_upkeep, shapes, tls,
 };
 use crate::cassandra::versus_ring;
 
@@ -55,14 +56,22 @@ pub(crate) enum Row {
     FanOut,
     /// Acks for each format of payload
     Formats,
+    /// Acks for trucks on TLS
+    Tls,
     /// A node's disk and its calls, from one client
     Node,
+    /// A node's writes, latest values and ranges over gRPC
+    Grpc,
     /// Line protocol and hourly averages of one long series
     OneSeries,
+    /// A million devices with a few readings each, and sparse series over a year
+    Shapes,
     /// Import and export
     Files,
     /// Backup and restore, on one node and on three
     Backup,
+    /// Hints, a start after a kill, repair and a join, on three nodes
+    RingUpkeep,
     /// 110,000 trucks through two gateways into two datacenters of three nodes
     Fleet,
 }
@@ -70,7 +79,7 @@ pub(crate) enum Row {
 pub(super) type Scenario = fn(&Bench) -> Result<()>;
 
 /// Each with the rows that one run of it measures.
-pub(super) const SCENARIOS: [(&[Row], Scenario); 19] = [
+pub(super) const SCENARIOS: [(&[Row], Scenario); 23] = [
     (&[Row::Acks, Row::Memory, Row::Spool, Row::Uplink, Row::Drain], outage::many_in_flight),
     (&[Row::AcksSingle], outage::one_in_flight),
     (&[Row::Live], live::run),
@@ -84,10 +93,14 @@ pub(super) const SCENARIOS: [(&[Row], Scenario); 19] = [
     (&[Row::Firmware], firmware::run),
     (&[Row::FanOut], fan_out::run),
     (&[Row::Formats], formats::run),
+    (&[Row::Tls], tls::run),
     (&[Row::Node], node::run),
+    (&[Row::Grpc], grpc::run),
     (&[Row::OneSeries], ingest::one_series),
+    (&[Row::Shapes], shapes::run),
     (&[Row::Files], files::run),
     (&[Row::Backup], backup::run),
+    (&[Row::RingUpkeep], ring_upkeep::run),
     (&[Row::Fleet], fleet::run),
     (&[Row::Quorum], versus_ring::run),
 ];
@@ -103,9 +116,9 @@ impl Row {
         match self {
             Acks | AcksSingle | Memory => &[Peer::Mosquitto, Peer::Nats],
             Spool => &[Peer::Nats],
-            Uplink | Drain | Live | Link1M | Firmware | FanOut | Formats => &[Peer::Mosquitto],
-            Ingest | Latest | Range | Aggregates | Disk | OneSeries => &[Peer::VictoriaMetrics],
-            Quorum | Link256K | SlowSync | Restart | Node | Files | Backup | Fleet => &[],
+            Uplink | Drain | Live | Link1M | Firmware | FanOut | Formats | Tls => &[Peer::Mosquitto],
+            Ingest | Latest | Range | Aggregates | Disk | OneSeries | Shapes => &[Peer::VictoriaMetrics],
+            Quorum | Link256K | SlowSync | Restart | Node | Grpc | Files | Backup | RingUpkeep | Fleet => &[],
         }
     }
 

@@ -18,13 +18,16 @@ use super::{Bench, backlog};
 
 const LINES_IN_A_BODY: usize = 5000;
 const WRITERS: usize = 4;
-const VICTORIA_FLAGS: [&str; 5] = [
+const VICTORIA_FLAGS: [&str; 7] = [
     "-retentionPeriod=100y",
     // Its advice for a set of series that does not change. It saves disk, and time for each new series.
     "-disablePerDayIndex",
     "-search.latencyOffset=1ms",
     "-search.maxConcurrentRequests=64",
     "-search.maxSamplesPerSeries=1000000000",
+    // For counting a million series back.
+    "-search.maxUniqueTimeseries=100000000",
+    "-search.maxQueryDuration=90s",
 ];
 
 pub(super) struct Store {

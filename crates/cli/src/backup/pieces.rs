@@ -33,7 +33,8 @@ impl Writer {
     }
 }
 
-pub(super) fn for_each(path: &Path, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+/// Shows `wants_more` each piece, until it returns `false`.
+pub(super) fn for_each(path: &Path, mut wants_more: impl FnMut(&[u8]) -> Result<bool>) -> Result<()> {
     let cannot = || format!("cannot read {}", path.display());
     let (mut file, mut piece, mut len) =
         (BufReader::new(File::open(path).with_context(cannot)?), Vec::new(), [0; 4]);
@@ -43,7 +44,9 @@ pub(super) fn for_each(path: &Path, mut visit: impl FnMut(&[u8]) -> Result<()>) 
         piece.clear();
         file.by_ref().take(len.into()).read_to_end(&mut piece).with_context(cannot)?;
         ensure!(piece.len() == len as usize, "{} is cut short", path.display());
-        visit(&piece)?;
+        if !wants_more(&piece)? {
+            break;
+        }
     }
     Ok(())
 }

@@ -49,7 +49,7 @@ pub(crate) fn run(Args { dir, check, settings, consistency, client }: &Args) -> 
     let send = |name: &str, note: &mut dyn FnMut(Value)| {
         pieces::for_each(&dir.join(name), |piece| {
             let post = || server.post("/v1/restore", &params, "application/vnd.longhaul.backup", piece);
-            patiently(&progress, post).map(&mut *note)
+            patiently(&progress, post).map(&mut *note).map(|()| !progress.is_finished())
         })
     };
     let mut catalog = Value::Null;
@@ -61,6 +61,8 @@ pub(crate) fn run(Args { dir, check, settings, consistency, client }: &Args) -> 
             send(&part_name(number), &mut |answer| {
                 progress.inc(answer["restored"].as_u64().unwrap_or_default())
             })
+            // That stops the other parts too.
+            .inspect_err(|_| progress.abandon())
         })
     };
     let restored = restore();

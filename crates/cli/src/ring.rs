@@ -1,6 +1,5 @@
 //! `longhaul ring`, `repair` and `recover`.
 
-use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,7 +8,7 @@ use longhaul_console::Method;
 use serde_json::{Value, json};
 
 use crate::client;
-use longhaul_console::{cell, items, say, table};
+use longhaul_console::{cell, items, replace_file, say, table};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
@@ -124,13 +123,7 @@ fn stop_founding_alone(client: &client::Args) -> Result<()> {
     match entry.and_then(|entry| Some((std::fs::read_to_string(&entry.config).ok()?, entry.config))) {
         Some((text, _)) if text.contains("\nseeds = ") => {}
         Some((text, path)) if text.contains(&alone) => {
-            let draft = path.with_extension("new");
-            let replace = || {
-                std::fs::write(&draft, text.replace(&alone, &seeking))
-                    .and_then(|()| File::open(&draft)?.sync_all())
-                    .and_then(|()| std::fs::rename(&draft, &path))
-            };
-            replace()
+            replace_file(&path, &text.replace(&alone, &seeking))
                 .with_context(|| format!("cannot change `founders` to `seeds` in {}", path.display()))?;
             eprintln!(
                 "In {}, `founders` is now `seeds`, so that the node never begins a second cluster.",

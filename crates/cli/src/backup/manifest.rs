@@ -52,8 +52,9 @@ pub(super) fn remove_unfinished(dir: &Path, parts: u16) {
 }
 
 impl Manifest {
-    /// Finishes a backup whose other files are synced. Returns its size.
-    pub(super) fn write(&self, dir: &Path) -> Result<u64> {
+    /// Finishes a backup whose other files are synced, and returns its size. `sums` are those of the catalog,
+    /// the deletions and each part.
+    pub(super) fn write(&self, dir: &Path, sums: impl Iterator<Item = String>) -> Result<u64> {
         let put = |name, text: String| {
             let mut file = create(&dir.join(name))?;
             let written = file.write_all(text.as_bytes()).and_then(|()| file.sync_all());
@@ -62,8 +63,8 @@ impl Manifest {
                 .with_context(|| format!("cannot write to {}", dir.display()))
         };
         put(NAME, serde_json::to_string_pretty(self)? + "\n")?;
-        let sums = names(self.parts).map(|name| Ok(format!("{}  {name}\n", sum_of(&dir.join(&name))?)));
-        put(SUMS, sums.collect::<Result<_>>()?)?;
+        let sums = [sum_of(&dir.join(NAME))?].into_iter().chain(sums).zip(names(self.parts));
+        put(SUMS, sums.map(|(sum, name)| format!("{sum}  {name}\n")).collect::<String>())?;
         names(self.parts).map(|name| Ok(dir.join(name).metadata()?.len())).sum()
     }
 

@@ -6,10 +6,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ring::digest;
 
 pub(super) struct Writer {
     file: File,
     path: PathBuf,
+    sum: digest::Context,
 }
 
 /// A new file that only its owner can read.
@@ -20,16 +22,19 @@ pub(super) fn create(path: &Path) -> Result<File> {
 
 impl Writer {
     pub(super) fn create(path: PathBuf) -> Result<Self> {
-        Ok(Self { file: create(&path)?, path })
+        Ok(Self { file: create(&path)?, path, sum: digest::Context::new(&digest::SHA256) })
     }
 
     pub(super) fn push(&mut self, piece: &[u8]) -> Result<()> {
-        let written = self.file.write_all(&[&u32::try_from(piece.len())?.to_le_bytes(), piece].concat());
-        written.with_context(|| format!("cannot write {}", self.path.display()))
+        let record = [&u32::try_from(piece.len())?.to_le_bytes(), piece].concat();
+        self.sum.update(&record);
+        self.file.write_all(&record).with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    pub(super) fn finish(self) -> Result<()> {
-        self.file.sync_all().with_context(|| format!("cannot write {}", self.path.display()))
+    /// Returns the file's SHA-256.
+    pub(super) fn finish(self) -> Result<String> {
+        self.file.sync_all().with_context(|| format!("cannot write {}", self.path.display()))?;
+        Ok(hex::encode(self.sum.finish()))
     }
 }
 

@@ -85,16 +85,17 @@ fn save(args: &Args, server: &Server, progress: &ProgressBar, began: String) -> 
                 file.push(&piece).map(|()| !progress.is_finished())
             })?;
         }
-        file.finish().map(|()| total)
+        file.finish().map(|sum| (total, sum))
     };
-    let keyspaces = copy(&dir.join(CATALOG), "catalog", vec![Vec::new()])?;
-    let readings = in_parallel(1..=*parallel, |number| {
+    let (keyspaces, catalog_sum) = copy(&dir.join(CATALOG), "catalog", vec![Vec::new()])?;
+    let parts = in_parallel(1..=*parallel, |number| {
         let part = vec![("part", format!("{number}/{parallel}")), ("limit", PAGE_READINGS.to_string())];
         // That stops the other parts too.
         copy(&dir.join(part_name(number)), "readings", of_each(part)).inspect_err(|_| progress.abandon())
     })?;
+    let (readings, part_sums): (Vec<u64>, Vec<String>) = parts.into_iter().unzip();
     // Last, so that a delete which the readings show in part is restored whole.
-    let deletions = copy(&dir.join(DELETIONS), "deletions", of_each(Vec::new()))?;
+    let (deletions, deletions_sum) = copy(&dir.join(DELETIONS), "deletions", of_each(Vec::new()))?;
     let manifest = Manifest {
         format: manifest::FORMAT,
         release: env!("CARGO_PKG_VERSION").into(),
@@ -105,7 +106,8 @@ fn save(args: &Args, server: &Server, progress: &ProgressBar, began: String) -> 
         readings: readings.into_iter().sum(),
         parts: *parallel,
     };
-    manifest.write(dir).map(|bytes| (manifest, bytes))
+    let sums = [catalog_sum, deletions_sum].into_iter().chain(part_sums);
+    manifest.write(dir, sums).map(|bytes| (manifest, bytes))
 }
 
 impl Manifest {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use longhaul_console::{HeaderMap, Passing, Server, bytes_of};
+use longhaul_node::NEXT_HEADER;
 
 use crate::selection::{Params, given};
 
@@ -39,7 +40,7 @@ pub(crate) fn each_page(
             let response = server.open(path, &params)?;
             Ok((response.headers().clone(), bytes_of(response)?))
         })?;
-        cursor = headers.get("longhaul-next").map(|next| next.to_str().map(str::to_owned)).transpose()?;
+        cursor = headers.get(NEXT_HEADER).map(|next| next.to_str().map(str::to_owned)).transpose()?;
         if !wants_more(&headers, body)? || cursor.is_none() {
             return Ok(());
         }

@@ -29,8 +29,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
+pub use backup::{COUNT_HEADER, PIECE_MEDIA_TYPE};
 pub use config::Config;
 use issuer::Issuer;
+pub use longhaul_http::NEXT_HEADER;
 use member::Member;
 
 const BUDGET_BYTES: usize = 128 << 20;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use longhaul_console::{items, say};
 use longhaul_core::Consistency;
+use longhaul_node::PIECE_MEDIA_TYPE;
 use serde_json::{Value, json};
 
 use super::manifest::{CATALOG, DELETIONS, Manifest, part_name};
@@ -48,7 +49,7 @@ pub(crate) fn run(Args { dir, check, settings, consistency, client }: &Args) -> 
     let params = [("consistency", consistency.to_string()), ("settings", settings.to_string())];
     let send = |name: &str, note: &mut dyn FnMut(Value)| {
         pieces::for_each(&dir.join(name), |piece| {
-            let post = || server.post("/v1/restore", &params, "application/vnd.longhaul.backup", piece);
+            let post = || server.post("/v1/restore", &params, PIECE_MEDIA_TYPE, piece);
             patiently(&progress, post).map(&mut *note).map(|()| !progress.is_finished())
         })
     };

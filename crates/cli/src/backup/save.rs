@@ -9,6 +9,7 @@ use indicatif::{HumanBytes, ProgressBar};
 use longhaul_console::{Server, cell, items, say};
 use longhaul_core::Consistency;
 use longhaul_formats::Rfc3339;
+use longhaul_node::COUNT_HEADER;
 use serde_json::json;
 
 use super::manifest::{self, CATALOG, DELETIONS, Manifest, part_name};
@@ -79,7 +80,7 @@ fn save(args: &Args, server: &Server, progress: &ProgressBar, began: String) -> 
         for params in calls {
             each_page(server, &format!("/v1/backup/{route}"), &params, progress, |headers, piece| {
                 let count: u64 =
-                    headers.get("longhaul-count").context("a piece has no count")?.to_str()?.parse()?;
+                    headers.get(COUNT_HEADER).context("a piece has no count")?.to_str()?.parse()?;
                 progress.inc(if route == "readings" { count } else { 0 });
                 total += count;
                 file.push(&piece).map(|()| !progress.is_finished())

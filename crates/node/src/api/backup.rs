@@ -13,12 +13,11 @@ use serde_json::json;
 use super::admin::Answer;
 use super::body::{receive, refuse};
 use super::{Caller, problem};
-use crate::backup::{Piece, restore_catalog};
+use crate::backup::{COUNT_HEADER, PIECE_MEDIA_TYPE, Piece, restore_catalog};
 use crate::caller::Target;
 use crate::compute;
 use crate::query::Query;
 
-const MEDIA_TYPE: &str = "application/vnd.longhaul.backup";
 const MAX_PIECE_BYTES: usize = 64 << 20;
 const DELETIONS_CURSOR: u8 = b'x';
 /// At a lower level, a backup may miss a reading that was acknowledged at `ONE`.
@@ -94,9 +93,8 @@ fn source(caller: &Caller, params: &mut Params) -> Result<Target, Problem> {
     caller.target_named(Role::Admin, &keyspace, level.or(Some(DEFAULT_LEVEL)))
 }
 
-/// `count` is of keyspaces, deletions or live readings.
 fn respond(count: usize, piece: &Piece, next: Option<String>) -> Response {
     let headers =
-        [(header::CONTENT_TYPE.as_str(), MEDIA_TYPE.to_owned()), ("longhaul-count", count.to_string())];
+        [(header::CONTENT_TYPE.as_str(), PIECE_MEDIA_TYPE.to_owned()), (COUNT_HEADER, count.to_string())];
     (headers, next.map(|next| [(NEXT_HEADER, next)]), piece.encode()).into_response()
 }

@@ -15,6 +15,9 @@ use crate::caller::Target;
 use crate::compute;
 pub(crate) use piece::Piece;
 
+pub const PIECE_MEDIA_TYPE: &str = "application/vnd.longhaul.backup";
+/// It carries the number of a piece's keyspaces, deletions or live readings.
+pub const COUNT_HEADER: &str = "longhaul-count";
 /// Cassandra takes each change of the catalog as one batch.
 const ENTRIES_IN_A_CHANGE: usize = 200;
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use longhaul_codec::wire;
 use longhaul_core::{Deletion, Deletions, DeviceId, HybridClock, KeyspaceName, Metrics, Token};
-use longhaul_log::{Disk, Item, Log, Position, Record, Tail};
+use longhaul_log::{Disk, Item, Log, Position, Record, Tail, View};
 use parking_lot::{Mutex, RwLock};
 
 use crate::segment::Segment;
@@ -57,26 +57,15 @@ impl Deleted {
         clock: &mut HybridClock,
     ) -> io::Result<Self> {
         let log = Log::open(disk, dir, SEGMENT_BYTES, Tail::KeepAfter(erased))?;
-        let mut reader = log.view().read_from(Position::default());
+        let view = log.view().clone();
         let journal = Mutex::new(Journal { log, unerased: Vec::new(), damaged: 0 });
         let mut deleted = Self { journal, by_device: RwLock::default(), lost: 0 };
-        while let Some(item) = reader.read()? {
-            match item {
-                Item::Record { payload: [VERSION], .. } => deleted.lost = 0,
-                Item::Record { mut payload, .. } => {
-                    wire::take_version(&mut payload, VERSION)?;
-                    let entry: Entry = wire::take(&mut payload)?;
-                    clock.observe(entry.2.stamp);
-                    deleted.apply(entry.clone());
-                    deleted
-                        .journal
-                        .get_mut()
-                        .unerased
-                        .extend((reader.position().seq > erased.seq).then_some(entry));
-                }
-                Item::Lost(count) => deleted.lost += count,
-            }
-        }
+        let lost = replay(&view, |entry, next| {
+            clock.observe(entry.2.stamp);
+            deleted.apply(entry.clone());
+            deleted.journal.get_mut().unerased.extend((next.seq > erased.seq).then_some(entry));
+        })?;
+        deleted.lost = lost;
         if deleted.lost > 0 {
             tracing::error!("{} is damaged: {} deletes are forgotten", dir.display(), deleted.lost);
         }
@@ -103,14 +92,7 @@ impl Deleted {
     /// Reads the log again. If more of it is damaged than was known, appends all deletes anew, and says so.
     pub(crate) fn scrub(&self) -> io::Result<bool> {
         let mut journal = self.journal.lock();
-        let (mut reader, mut lost) = (journal.log.view().read_from(Position::default()), 0);
-        while let Some(item) = reader.read()? {
-            match item {
-                Item::Record { payload: [VERSION], .. } => lost = 0,
-                Item::Record { .. } => {}
-                Item::Lost(count) => lost += count,
-            }
-        }
+        let lost = replay(journal.log.view(), |_, _| {})?;
         if lost <= journal.damaged {
             return Ok(false);
         }
@@ -161,6 +143,24 @@ impl Deleted {
         Arc::make_mut(self.by_device.write().entry(keyspace).or_default().entry(device).or_default())
             .add(deletion);
     }
+}
+
+/// Shows `visit` each delete, and where the log goes on after it. Returns the number of records that have been
+/// lost since all were last written again.
+fn replay(log: &View, mut visit: impl FnMut(Entry, Position)) -> io::Result<u64> {
+    let (mut reader, mut lost) = (log.read_from(Position::default()), 0);
+    while let Some(item) = reader.read()? {
+        match item {
+            Item::Record { payload: [VERSION], .. } => lost = 0,
+            Item::Record { mut payload, .. } => {
+                wire::take_version(&mut payload, VERSION)?;
+                let entry: Entry = wire::take(&mut payload)?;
+                visit(entry, reader.position());
+            }
+            Item::Lost(count) => lost += count,
+        }
+    }
+    Ok(lost)
 }
 
 fn record_of(entry: &Entry) -> Record {

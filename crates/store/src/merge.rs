@@ -112,13 +112,9 @@ impl Store {
         let state = &state;
         let is_input = |segment: &Segment| inputs.iter().any(|input| input.number == segment.number);
         let others = state.of(&home.keyspace, home.table).filter(|segment| !is_input(segment));
-        let shed = |device: &DeviceId, series: &mut Vec<Series>| {
-            shedding.iter().for_each(|shedding| shedding.sift(home, device, series));
-        };
         if home.table == Table::Buckets {
             let mut scan = Scan::new(&home.keyspace, home.table, &[], inputs, Access::Streaming);
-            self.copy(&mut scan, &mut output, |device, series| {
-                shed(device, series);
+            self.copy(&mut scan, &mut output, shedding, |_, series| {
                 series.iter_mut().for_each(|series| series.cells.retain(|cell| cell.lapse() > now));
                 Ok(())
             })?;
@@ -130,8 +126,7 @@ impl Store {
             let mut scan = Scan::new(&home.keyspace, home.table, &[], inputs, Access::Streaming);
             let mut fresh =
                 Scan::new(&home.keyspace, home.table, &state.memtables, others, Access::Streaming);
-            self.copy(&mut scan, &mut output, |device, series| {
-                shed(device, series);
+            self.copy(&mut scan, &mut output, shedding, |device, series| {
                 let is_kept = |series: &Series| Some(series.cells[0].lapse()) > purge_until;
                 if !series.iter().all(is_kept) {
                     // It may also hide one that came since, and then stays as long as that would.
@@ -172,21 +167,26 @@ impl Store {
                 .filter(|(input, may_mask)| *may_mask || !input.summary.has_lapsed(now));
             let mut scan =
                 Scan::new(&home.keyspace, home.table, &[], needed.map(|(input, _)| input), Access::Streaming);
-            self.copy(&mut scan, &mut output, |device, series| {
-                shed(device, series);
+            self.copy(&mut scan, &mut output, shedding, |device, series| {
                 drop_lapsed(device, series, &mut exposed, now)
             })?;
         }
         self.install(vec![output], inputs, None)
     }
 
-    /// Copies all of a table from `scan` to `output`, without what is deleted or what `sift` takes out.
+    /// Copies all of a table from `scan` to `output`, without what is deleted or shed, or what `sift` takes out.
     pub(crate) fn copy(
         &self,
         scan: &mut Scan<'_>,
         output: &mut Output<'_>,
+        shedding: &Option<Shedding>,
         mut sift: impl FnMut(&DeviceId, &mut Vec<Series>) -> io::Result<()>,
     ) -> io::Result<()> {
+        let home = output.home.clone();
+        let mut sift = |device: &DeviceId, series: &mut Vec<Series>| {
+            shedding.iter().for_each(|shedding| shedding.sift(&home, device, series));
+            sift(device, series)
+        };
         scan.each_device(|scan, device| self.copy_device(scan, device, output, &mut sift))
     }
 

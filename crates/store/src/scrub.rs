@@ -119,10 +119,7 @@ impl Store {
             let (home, rest) = (&segment.home, [Arc::new(segment.without(&damage.chunks))]);
             let mut output = Output::new(self, home.clone(), segment.generation, now);
             let mut scan = Scan::new(&home.keyspace, home.table, &[], &rest, Access::Streaming);
-            self.copy(&mut scan, &mut output, |device, series| {
-                passes.shedding.iter().for_each(|shedding| shedding.sift(home, device, series));
-                Ok(())
-            })?;
+            self.copy(&mut scan, &mut output, &passes.shedding, |_, _| Ok(()))?;
             self.install(vec![output], &rest, None)?;
         } else {
             let (path, mut manifest) =

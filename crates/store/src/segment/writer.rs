@@ -20,7 +20,7 @@ const BLOOM_FALSE_POSITIVES: f64 = 0.01;
 /// The segments that one flush or merge writes to one table. Dropped unfinished, it removes them.
 pub(crate) struct Output<'a> {
     store: &'a Store,
-    home: Home,
+    pub(crate) home: Home,
     generation: u64,
     now: Timestamp,
     writers: BTreeMap<Shelf, Writer>,

@@ -70,6 +70,11 @@ impl Authority {
         })
     }
 
+    /// The authority of a gateway's listener, and that of its devices.
+    pub fn new_for_gateway(now: Timestamp) -> Result<(Self, Self), rcgen::Error> {
+        Ok((Self::new("Longhaul gateway CA", now)?, Self::new("Longhaul device CA", now)?))
+    }
+
     /// The authority that nodes hold to admit others, so that the root's key can stay offline.
     pub fn new_intermediate(&self) -> Result<KeyAndCertificate, rcgen::Error> {
         let (params, key) = (

@@ -91,8 +91,7 @@ async fn enroll_anew(args: &Args, token: &Token, config: &Path) -> Result<()> {
     leftovers.iter().try_for_each(std::fs::remove_file)?;
 
     // Authorities of its own, so that a stolen board is of no use at another site.
-    let (gateway_ca, device_ca) =
-        (Authority::new("Longhaul gateway CA", now)?, Authority::new("Longhaul device CA", now)?);
+    let (gateway_ca, device_ca) = Authority::new_for_gateway(now)?;
     let own_address =
         (!args.listen.is_unspecified() && !args.listen.is_loopback()).then(|| args.listen.to_string());
     let hosts =

@@ -156,16 +156,12 @@ impl Bundles<'_> {
             self.ca.issue(&Purpose::Member { identity: &identity, hosts: &[] })?,
         );
         // Authorities of its own, so that a stolen board is of no use at another site.
-        let gateway_ca = Authority::new("Longhaul gateway CA", longhaul_daemon::now())?;
+        let (gateway_ca, device_ca) = Authority::new_for_gateway(longhaul_daemon::now())?;
         let dialled = [hosts.all(), LOOPBACK_HOSTS.into()].concat();
         self.files
             .add_pair(&home.join("mqtts"), gateway_ca.issue(&Purpose::Listener { name, hosts: &dialled })?);
         self.add_authority(name, "gateway-ca", gateway_ca.own());
-        self.add_authority(
-            name,
-            "device-ca",
-            Authority::new("Longhaul device CA", longhaul_daemon::now())?.own(),
-        );
+        self.add_authority(name, "device-ca", device_ca.own());
         self.files.add(&home.join(DEVICES_FILE), String::new());
 
         let [http, mqtts] = GATEWAY_PORTS.map(|offset| self.args.base_port + offset);

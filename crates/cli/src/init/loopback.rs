@@ -22,11 +22,8 @@ pub(crate) fn write_cluster(args: &Args) -> Result<ClusterFile> {
     let address = |offset: u16| format!("127.0.0.1:{}", args.base_port + offset);
 
     // Three authorities, so that a device can pass for no gateway, and a gateway's listener for no node.
-    let (cluster_ca, gateway_ca, device_ca) = (
-        Authority::new("Longhaul cluster CA", longhaul_daemon::now())?,
-        Authority::new("Longhaul gateway CA", longhaul_daemon::now())?,
-        Authority::new("Longhaul device CA", longhaul_daemon::now())?,
-    );
+    let cluster_ca = Authority::new("Longhaul cluster CA", longhaul_daemon::now())?;
+    let (gateway_ca, device_ca) = Authority::new_for_gateway(longhaul_daemon::now())?;
     files.add_pair(&dir.join("ca"), cluster_ca.own());
     files.add_pair(&dir.join("gateway-ca"), gateway_ca.own());
     files.add_pair(&dir.join("device-ca"), device_ca.own());

@@ -20,7 +20,7 @@ use longhaul_formats::Rfc3339;
 
 use super::Pages;
 use super::parquet::Files;
-use crate::transfer::joined;
+use crate::transfer::in_parallel;
 
 const MOST_WRITERS: usize = 4;
 
@@ -37,7 +37,7 @@ pub(super) fn write(ranges: Vec<Pages>, dir: &Path, progress: &ProgressBar) -> R
     // Spark passes over what begins with an underscore.
     let work = tempfile::Builder::new().prefix("_partial").tempdir_in(dir).with_context(cannot)?;
     let spills = Mutex::new(BTreeMap::new());
-    in_parallel(ranges, |pages| {
+    in_parallel(ranges.into_iter(), |pages| {
         // One range's failure ends the others.
         let mut wanted = pages.into_iter().take_while(|_| !progress.is_finished());
         wanted
@@ -56,19 +56,6 @@ pub(super) fn write(ranges: Vec<Pages>, dir: &Path, progress: &ProgressBar) -> R
         fs::rename(&day, dir.join(day.file_name().unwrap_or_default())).with_context(cannot)?;
     }
     Ok(counts.into_iter().sum())
-}
-
-fn in_parallel<I: Send, T: Send>(
-    items: impl IntoIterator<Item = I>,
-    work: impl Fn(I) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    let work = &work;
-    std::thread::scope(|scope| {
-        Vec::from_iter(items.into_iter().map(|item| scope.spawn(move || work(item))))
-            .into_iter()
-            .map(joined)
-            .collect()
-    })
 }
 
 fn spill(page: Readings, dir: &Path, spills: &Mutex<BTreeMap<Bucket, PathBuf>>) -> Result<()> {

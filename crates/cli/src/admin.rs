@@ -187,7 +187,7 @@ fn wait_until_all_are_up(args: &client::Args, patience: Ttl) -> Result<()> {
         let down = BTreeSet::from_iter(nodes.filter(|node| is_awaited(node)).map(|node| cell(&node["name"])));
         if down.is_empty() && !views.is_empty() {
             return Ok(());
-        } else if patience.micros().is_some_and(|micros| began.elapsed().as_micros() >= micros as u128) {
+        } else if patience.duration().is_some_and(|longest| began.elapsed() >= longest) {
             ensure!(!views.is_empty(), "no node has answered in {patience}");
             bail!("still down after {patience}: {}", Vec::from_iter(down).join(", "));
         }

@@ -1,6 +1,6 @@
 //! Durations in whole seconds: how long a reading lives, and how wide a time bucket is.
 
-use core::{fmt, str::FromStr};
+use core::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -39,6 +39,11 @@ impl Ttl {
     /// `None` for [`Self::FOREVER`].
     pub fn micros(self) -> Option<i64> {
         (self != Self::FOREVER).then_some(i64::from(self.0) * MICROS_PER_SECOND)
+    }
+
+    /// `None` for [`Self::FOREVER`].
+    pub fn duration(self) -> Option<Duration> {
+        (self != Self::FOREVER).then_some(Duration::from_secs(self.0.into()))
     }
 
     pub(crate) fn from_stored(seconds: u32) -> Result<Self, DurationError> {

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use longhaul_core::Ttl;
 use longhaul_daemon::{ConfigError, ListenerConfig, Size, split_addresses};
@@ -125,9 +124,9 @@ impl RingConfig {
                 "list the nodes that begin the cluster, this one among them, or set `ring.seeds` to join one";
             return refuse("ring.founders", format!("{address} is not among them: {remedy}"));
         }
-        let duration = |key, given: Option<Ttl>, default| match given.map(Ttl::micros) {
+        let duration = |key, given: Option<Ttl>, default| match given.map(Ttl::duration) {
             Some(None) => Err(ConfigError::new(key, "it must have an end")),
-            micros => Ok(micros.flatten().map_or(default, |micros| Duration::from_micros(micros as u64))),
+            given => Ok(given.flatten().unwrap_or(default)),
         };
         let hints = HintLimits {
             are_on: self.hints.unwrap_or(plain.hints.are_on),

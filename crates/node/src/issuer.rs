@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use longhaul_backend::Error;
+use longhaul_core::Ttl;
 use longhaul_daemon::ConfigError;
 use longhaul_tls::{Authority, CertificateError, Own, SecretHash, Token};
 
@@ -36,9 +37,7 @@ impl Issuer {
             std::fs::read_to_string(path)
                 .map_err(|error| ConfigError::new(key, format!("cannot read {}: {error}", path.display())))
         };
-        let lifetime = issuer
-            .lifetime
-            .map_or(Some(DEFAULT_LIFETIME), |given| Some(Duration::from_micros(given.micros()? as u64)));
+        let lifetime = issuer.lifetime.map_or(Some(DEFAULT_LIFETIME), Ttl::duration);
         let lifetime = lifetime
             .filter(|lifetime| LIFETIMES.contains(lifetime))
             .ok_or_else(|| ConfigError::new("ring.issuer.lifetime", "give from 3s to 3650d"))?;

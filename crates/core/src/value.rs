@@ -26,6 +26,16 @@ impl<T> Value<T> {
             Self::Text(text) => Value::Text(convert(text)),
         }
     }
+
+    /// `None` unless it is a number. A large integer is rounded.
+    #[inline]
+    pub fn as_float(&self) -> Option<f64> {
+        match *self {
+            Self::Float(float) => Some(float),
+            Self::Int(int) => Some(int as f64),
+            Self::Bool(_) | Self::Text(_) => None,
+        }
+    }
 }
 
 impl<T: AsRef<str>> Value<T> {

@@ -178,11 +178,7 @@ fn micros_of(seconds: Number) -> Option<i64> {
 }
 
 fn add(base: Option<Number>, own: Number) -> Scalar<'static> {
-    let float = |value| match value {
-        Value::Int(int) => int as f64,
-        Value::Float(float) => float,
-        _ => f64::NAN,
-    };
+    let float = |value: Value<()>| value.as_float().unwrap_or(f64::NAN);
     match (own?, base.transpose()?) {
         (own, None) => Ok(own.map_text(|()| "")),
         (Value::Int(own), Some(Value::Int(base))) => {

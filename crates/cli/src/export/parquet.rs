@@ -70,12 +70,7 @@ impl Files {
         column::<Int64Type>(&mut group, cells().map(|cell| Some(cell.time.micros())))?;
         names(&mut group, series().map(|(device, series)| (&**device, series.cells.len())))?;
         names(&mut group, series().map(|(_, series)| (&*series.metric, series.cells.len())))?;
-        let number = |value: &Value<Text>| match *value {
-            Value::Float(float) => Some(float),
-            Value::Int(int) => Some(int as f64),
-            _ => None,
-        };
-        column::<DoubleType>(&mut group, cells().map(|cell| number(&cell.value)))?;
+        column::<DoubleType>(&mut group, cells().map(|cell| cell.value.as_float()))?;
         column::<Int64Type>(
             &mut group,
             cells().map(|cell| if let Value::Int(int) = cell.value { Some(int) } else { None }),

@@ -329,9 +329,5 @@ fn instant(local: DateTime, offset: Offset) -> Result<Timestamp, String> {
 }
 
 fn float(number: Value<&str>) -> f64 {
-    match number {
-        Value::Int(int) => int as f64,
-        Value::Float(float) => float,
-        _ => f64::NAN,
-    }
+    number.as_float().unwrap_or(f64::NAN)
 }

@@ -154,6 +154,11 @@ impl Connection {
         statement.set_is_idempotent(true);
         Ok(statement)
     }
+
+    /// For the tables through which nodes hear of each other, where one replica is enough.
+    pub(crate) async fn prepare_at_one(&self, text: &str) -> Result<PreparedStatement, Error> {
+        Ok(at_level(&self.prepare(&self.prefix, text).await?, Level::One))
+    }
 }
 
 /// The number of nodes in each.

@@ -9,12 +9,11 @@ use longhaul_backend::{Error, NEWS_PATIENCE, News, Place};
 use longhaul_codec::wire;
 use longhaul_core::KeyspaceName;
 use parking_lot::Mutex;
-use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::connection::{Connection, at_level, failure, malformed, rows_of};
+use crate::connection::{Connection, failure, malformed, rows_of};
 use crate::{Cluster, Node};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -41,9 +40,7 @@ struct Copying {
 
 impl NewsTable {
     pub(crate) async fn prepare(connection: &Connection) -> Result<Self, Error> {
-        let prepare = async |text| {
-            Ok::<_, Error>(at_level(&connection.prepare(&connection.prefix, text).await?, Consistency::One))
-        };
+        let prepare = |text| connection.prepare_at_one(text);
         Ok(Self {
             put: prepare("UPDATE $keyspace.news SET news = ? WHERE run = ? AND page = ? AND number = ?")
                 .await?,

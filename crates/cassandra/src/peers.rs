@@ -7,12 +7,11 @@ use std::time::Duration;
 use longhaul_backend::{Error, GatewayReport, NodeStatus, Place};
 use longhaul_core::{KeyspaceName, MICROS_PER_SECOND, Stamp, Timestamp};
 use parking_lot::Mutex;
-use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::connection::{Connection, at_level, failure, rows_of};
+use crate::connection::{Connection, failure, rows_of};
 use crate::schema::CLUSTER;
 
 const SILENCE_MICROS: i64 = 10 * MICROS_PER_SECOND;
@@ -60,9 +59,7 @@ impl Heartbeat {
 
 impl Peers {
     pub(crate) async fn prepare(connection: &Connection) -> Result<Self, Error> {
-        let prepare = async |text| {
-            Ok::<_, Error>(at_level(&connection.prepare(&connection.prefix, text).await?, Consistency::One))
-        };
+        let prepare = |text| connection.prepare_at_one(text);
         Ok(Self {
             put: prepare("UPDATE $keyspace.nodes SET heartbeat = ? WHERE cluster = ? AND name = ?").await?,
             select: prepare("SELECT heartbeat FROM $keyspace.nodes WHERE cluster = ?").await?,

@@ -1,6 +1,5 @@
 //! The `longhaul` program: a node, a whole system for trying things out, and the clients.
 
-mod admin;
 mod backup;
 mod client;
 mod cluster_file;
@@ -12,11 +11,14 @@ mod gateways;
 mod import;
 mod init;
 mod join;
+mod keyspaces;
 mod node_config;
 mod read;
 mod ring;
 mod selection;
 mod simulate;
+mod status;
+mod tokens;
 mod transfer;
 mod verify;
 
@@ -68,7 +70,7 @@ enum Command {
     /// Delete a device's readings, or a time range of them, for good
     Delete(delete::Args),
     /// Show the state of nodes and gateways
-    Status(admin::StatusArgs),
+    Status(status::StatusArgs),
     /// Add, list and revoke gateways
     Gateway(gateways::Args),
     /// Show who owns what, and add, replace or take out nodes
@@ -86,9 +88,9 @@ enum Command {
     /// Flush and merge every node's data, and trim its log
     Compact(client::Args),
     /// Create, list and revoke API tokens
-    Token(admin::TokenArgs),
+    Token(tokens::TokenArgs),
     /// Create, list and alter keyspaces
-    Keyspace(admin::KeyspaceArgs),
+    Keyspace(keyspaces::KeyspaceArgs),
     /// Print the script that completes this program's commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -120,10 +122,10 @@ pub fn main() -> ExitCode {
             longhaul_console::put_bytes(&script)
         }
         Command::Delete(args) => delete::run(&args),
-        Command::Status(args) => admin::status(&args),
-        Command::Compact(args) => admin::compact(&args),
-        Command::Token(args) => admin::token(args),
-        Command::Keyspace(args) => admin::keyspace(args),
+        Command::Status(args) => status::run(&args),
+        Command::Compact(args) => status::compact(&args),
+        Command::Token(args) => tokens::run(args),
+        Command::Keyspace(args) => keyspaces::run(args),
     };
     longhaul_daemon::exit_code(longhaul_console::unless_reader_left(result))
 }

@@ -15,7 +15,7 @@ fn require_nodes_for(level: Consistency, server: &Server, remedy: &str) -> Resul
     let status = server.get("/v1/status", &[])?;
     ensure!(status["nodes"].is_array(), "{} is no node", server.url);
     // Nodes in front of Cassandra hold nothing, and have no `state`.
-    let is_missed = |node: &&serde_json::Value| crate::admin::is_awaited(node) && !node["state"].is_null();
+    let is_missed = |node: &&serde_json::Value| crate::status::is_awaited(node) && !node["state"].is_null();
     let down =
         Vec::from_iter(items(&status["nodes"]).iter().filter(is_missed).map(|node| cell(&node["name"])));
     ensure!(

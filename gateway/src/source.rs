@@ -2,6 +2,10 @@
 //!
 //! The session there lasts, and a message is acknowledged only once it is synced here. So that broker keeps whatever
 //! comes while the gateway is down or full, as far as its own limits allow.
+//!
+//! ```text
+//! DIR/source   sealed "LHSF", version 1: every filter that the session has had
+//! ```
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;

@@ -1,6 +1,13 @@
 //! The catalog, as rows of one partition that change only by lightweight transactions on its revision.
 //!
 //! A keyspace is first *planned*, which wins its name, and is shown only once its tables exist.
+//!
+//! ```text
+//! kind                         name                  definition
+//! keyspace, planned keyspace   its name              `Keyspace`, as JSON
+//! token                        its SHA-256, in hex   `Grant`, as JSON
+//! gateway                      its name              `Gateway`, as JSON
+//! ```
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -62,7 +62,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         args.format.unwrap_or(if path.is_some_and(is_for_parquet) { Format::Parquet } else { Format::Csv });
     let (server, params) = (args.client.node()?, [args.series.params(&[]), args.times.params()?].concat());
     // A wrong address, token or flag shows at once, and is not waited out.
-    let untimed = given([("untimed", Some("true".into())), ("limit", Some("1".into()))]);
     server.get("/v1/readings", &[params.clone(), vec![("limit", "1".into())]].concat())?;
     let progress = spinner()?;
 
@@ -87,6 +86,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     });
     progress.finish_and_clear();
     let (files, readings) = (files?, progress.position());
+    let untimed = given([("untimed", Some("true".into())), ("limit", Some("1".into()))]);
     let has_untimed = args.times.params()?.is_empty()
         && server.get("/v1/readings", &[params, untimed].concat())?["readings"][0].is_object();
     if has_untimed {

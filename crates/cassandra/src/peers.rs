@@ -16,8 +16,8 @@ use crate::schema::CLUSTER;
 
 const SILENCE_MICROS: i64 = 10 * MICROS_PER_SECOND;
 /// Time for a peer to read the news, and to say so in its next heartbeat.
-const NEWS_PATIENCE: Duration = Duration::from_secs(3);
-const NEWS_POLL: Duration = Duration::from_millis(100);
+const ECHO_PATIENCE: Duration = Duration::from_secs(3);
+const ECHO_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
@@ -116,9 +116,9 @@ impl Peers {
     ) {
         let wait = async {
             while self.listen(connection).await.is_ok() && !self.others_up(own_name).iter().all(&knows) {
-                tokio::time::sleep(NEWS_POLL).await;
+                tokio::time::sleep(ECHO_POLL).await;
             }
         };
-        let _ = tokio::time::timeout(NEWS_PATIENCE, wait).await;
+        let _ = tokio::time::timeout(ECHO_PATIENCE, wait).await;
     }
 }

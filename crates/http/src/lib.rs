@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use metrics::Metrics;
 pub use page::{NEXT_HEADER, cursor, json_response, latest_cursor, latest_response, readings_json};
-pub use params::{MAX_PAGE_READINGS, Params};
+pub use params::Params;
 pub use problem::Problem;
 
 /// How long a request that is under way may take once the server stops. It is longer than a write may take.

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::Problem;
 use crate::page::read_cursor;
 
-pub const MAX_PAGE_READINGS: usize = 100_000;
+const MAX_PAGE_READINGS: usize = 100_000;
 const DEFAULT_PAGE_READINGS: usize = 10_000;
 
 pub struct Params {

@@ -192,7 +192,7 @@ impl Charter {
     }
 
     /// The nodes that the change of layout waits for.
-    pub fn movers(&self) -> BTreeSet<NodeId> {
+    pub(crate) fn movers(&self) -> BTreeSet<NodeId> {
         let mut pairs = Vec::new();
         for (keyspace, new) in self.next.iter().flat_map(|next| next.layout.placements()) {
             let pair = (self.layout.placement(keyspace), new);

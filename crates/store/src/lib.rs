@@ -10,6 +10,7 @@
 mod commit;
 mod deleted;
 mod erase;
+mod flush;
 mod manifest;
 mod memtable;
 mod merge;

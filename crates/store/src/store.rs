@@ -1,4 +1,4 @@
-//! The store's life: opening, committing writes, and flushing them to segments.
+//! The store's life: opening it, and committing writes.
 //!
 //! ```text
 //! DIR/manifest   DIR/log/*.log   DIR/segments/*.seg   DIR/deletes/*.log
@@ -9,24 +9,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use longhaul_core::{Deletions, HybridClock, KeyspaceName, MICROS_PER_SECOND, Stamp, Timestamp};
-use longhaul_log::{Disk, Item, Log, Position, Tail, View, if_found};
+use longhaul_core::{Deletions, HybridClock, KeyspaceName, Stamp, Timestamp};
+use longhaul_log::{Disk, Item, Log, Position, Tail, View};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
 use crate::deleted::{self, Deleted};
-use crate::manifest::{self, Manifest};
+use crate::manifest::{self, GONE_EXTENSION, Manifest};
 use crate::memtable::Memtable;
 use crate::merge::Passes;
-use crate::scan::{Access, BySize, ChunkCache, Scan};
-use crate::segment::{self, Home, Output, Segment, is_lost};
+use crate::scan::{BySize, ChunkCache};
+use crate::segment::{self, Segment, is_lost};
 use crate::{Table, Write};
-
-/// A memtable is flushed at this age, so that an idle store's commit log goes and its TTLs free disk.
-const MEMTABLE_AGE_MICROS: i64 = 60 * MICROS_PER_SECOND;
-
-/// An empty file in the place of a segment that was dropped while the disk was too full for a new manifest.
-const GONE_EXTENSION: &str = "gone";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -83,10 +77,10 @@ pub struct Store {
     pub(crate) log: Mutex<Log>,
     log_view: View,
     /// Held through a flush. It holds where the log takes over from the frozen memtable, if there is one.
-    frozen_until: Mutex<Option<Position>>,
+    pub(crate) frozen_until: Mutex<Option<Position>>,
     pub(crate) manifest: Mutex<Manifest>,
     pub(crate) manifest_path: PathBuf,
-    damaged: u64,
+    pub(crate) damaged: u64,
 }
 
 /// Where the readings are at one moment. A read keeps one to its end.
@@ -254,37 +248,6 @@ impl Store {
         self.state().segments.iter().any(|held| held.generation > vouched && held.summary.lapses.first <= now)
     }
 
-    pub fn is_flush_due(&self, now: Timestamp) -> bool {
-        let state = self.state();
-        let active = state.memtables[0].read();
-        let is_old = |first: Timestamp| first.micros().abs_diff(now.micros()) >= MEMTABLE_AGE_MICROS as u64;
-        state.memtables.len() > 1
-            || active.bytes >= self.limits.memtable_bytes
-            || active.first_arrival.is_some_and(is_old)
-    }
-
-    /// Moves all that was committed before the call into segments, and trims the commit log.
-    pub fn flush(&self, now: Timestamp) -> io::Result<()> {
-        let mut frozen_until = self.frozen_until.lock();
-        if let Some(until) = *frozen_until {
-            self.flush_frozen(until, now)?;
-            *frozen_until = None;
-        }
-        let mut log = self.log.lock();
-        log.close_segment();
-        let until = log.view().end();
-        if !self.state().memtables[0].read().keyspaces.is_empty() {
-            self.change_state(|state| state.memtables.insert(0, Arc::default()));
-            *frozen_until = Some(until);
-            drop(log);
-            self.flush_frozen(until, now)?;
-            *frozen_until = None;
-            log = self.log.lock();
-        }
-        // The manifest on disk lists segments with all that lies before this.
-        log.trim(self.manifest.lock().replay_from)
-    }
-
     /// Makes flushes, merges and sweeps, now and later, give up with [`ErrorKind::Interrupted`].
     pub fn interrupt(&self) {
         self.interrupted.store(true, Ordering::Relaxed);
@@ -312,93 +275,8 @@ impl Store {
         self.state.lock().clone()
     }
 
-    /// Puts `outputs` in the place of `inputs`, or of the frozen memtable if the log now starts later.
-    pub(crate) fn install(
-        &self,
-        mut outputs: Vec<Output<'_>>,
-        inputs: &[Arc<Segment>],
-        replay_from: Option<Position>,
-    ) -> io::Result<()> {
-        let mut written = Vec::new();
-        for output in &mut outputs {
-            written.extend(output.finish()?.into_iter().map(Arc::new));
-        }
-        let is_input = |number: u64| inputs.iter().any(|input| input.number == number);
-        let mut manifest = self.manifest.lock();
-        let mut next = manifest.clone();
-        next.segments.retain(|&number| !is_input(number));
-        next.segments.extend(written.iter().map(|segment| segment.number));
-        if let Some(replay_from) = replay_from {
-            next = Manifest {
-                replay_from,
-                highest_stamp: self.clock.lock().last(),
-                damaged: self.damaged,
-                ..next
-            };
-        }
-        let revised: Vec<_> = outputs.iter().filter_map(Output::revised_table).collect();
-        // If this fails, either manifest may be the one on disk, so the files of both must stay.
-        outputs.into_iter().for_each(Output::keep);
-        match manifest::FORMAT.replace(&*self.disk, &self.manifest_path, &next) {
-            // Files that leave nothing behind can go whichever manifest stands, and a full disk needs that.
-            Err(error)
-                if error.kind() == ErrorKind::StorageFull && written.is_empty() && replay_from.is_none() =>
-            {
-                for input in inputs {
-                    let _ = self.disk.create(
-                        &segment::path(&self.segment_dir, input.number).with_extension(GONE_EXTENSION),
-                    );
-                }
-                let _ = self.disk.sync_dir(&self.segment_dir);
-            }
-            result => result?,
-        }
-        *manifest = next;
-        self.change_state(|state| {
-            state.segments.retain(|segment| !is_input(segment.number));
-            state.segments.extend(written);
-            if replay_from.is_some() {
-                state.memtables.truncate(1);
-            }
-        });
-        drop(manifest);
-        revised.into_iter().for_each(|table| self.revise(table));
-        // All that they held and that still matters is in the segments that the manifest lists.
-        let mut paths = inputs.iter().map(|input| segment::path(&self.segment_dir, input.number));
-        paths.try_for_each(|path| if_found(self.disk.remove(&path)).map(drop))
-    }
-
     pub(crate) fn revise(&self, table: Table) {
         self.revisions[table as usize].fetch_add(1, Ordering::SeqCst);
-    }
-
-    pub(crate) fn note_erased(&self, erased: Position) -> io::Result<()> {
-        let mut manifest = self.manifest.lock();
-        manifest.erased = erased;
-        manifest::FORMAT.replace(&*self.disk, &self.manifest_path, &*manifest)
-    }
-
-    fn flush_frozen(&self, until: Position, now: Timestamp) -> io::Result<()> {
-        let state = self.state();
-        let frozen = &state.memtables[1..];
-        let shards: Vec<_> =
-            frozen[0].read().keyspaces.iter().map(|(name, shard)| (name.clone(), shard.bucket)).collect();
-        let mut outputs = Vec::new();
-        for (keyspace, bucket) in &shards {
-            let home = |table| Home { keyspace: keyspace.clone(), bucket: *bucket, table };
-            let mut tables = Table::ALL.map(|table| Output::new(self, home(table), until.segment, now));
-            // One scan serves all tables, so that each device is unpacked once.
-            Scan::new(keyspace, Table::History, frozen, [], Access::Streaming).each_device(
-                |scan, device| {
-                    Table::ALL.into_iter().zip(&mut tables).try_for_each(|(table, output)| {
-                        scan.table = table;
-                        self.copy_device(scan, device, output, |_, _| Ok(()))
-                    })
-                },
-            )?;
-            outputs.extend(tables);
-        }
-        self.install(outputs, &[], Some(until))
     }
 
     pub(crate) fn change_state(&self, change: impl FnOnce(&mut State)) {

@@ -18,13 +18,17 @@ const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
 const BURST_READINGS: u64 = 64;
 const LULL_TICKS: u32 = 3;
 const STATE_SYNC_EVERY: Duration = Duration::from_secs(30);
+/// A sync of the local state writes every series that has changed. Unless the spool needs the room, that takes one
+/// part in this many of the time at most.
+const STATE_REST_FACTOR: u32 = 20;
+const LONGEST_STATE_REST: Duration = Duration::from_secs(60);
 
 pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
     let Shared { spool, intake, local, .. } = gateway;
     let (mut last_tick, mut last_checkpoint, mut last_state_sync) =
         (Instant::now(), Instant::now(), Instant::now());
     let (mut last_ledger, mut last_roster) = (spool.ledger(), None);
-    let (mut quiet_ticks, mut moved_by_checkpoint) = (0u32, 0);
+    let (mut quiet_ticks, mut moved_by_checkpoint, mut state_rest) = (0u32, 0, Duration::ZERO);
     let [mut state_trouble, mut spool_trouble, mut room_trouble]: [Trouble; 3] = Default::default();
     loop {
         let health = intake.health();
@@ -52,10 +56,15 @@ pub(crate) fn run(gateway: &Shared, stop: &CancellationToken) {
         intake.wake_stalled();
         let sync_every = match (is_trim_due, is_hurried) {
             (true, true) => Duration::ZERO,
-            (true, false) => CHECKPOINT_EVERY,
-            (false, _) => STATE_SYNC_EVERY,
+            (true, false) if quiet_ticks > 0 => CHECKPOINT_EVERY,
+            (true, false) => CHECKPOINT_EVERY.max(state_rest),
+            (false, _) => STATE_SYNC_EVERY.max(state_rest),
         };
-        let synced = local.lock().follow(is_due(&mut last_state_sync, sync_every), || stop.is_cancelled());
+        let should_sync = is_due(&mut last_state_sync, sync_every);
+        let synced = local.lock().follow(should_sync, || stop.is_cancelled());
+        if should_sync {
+            state_rest = LONGEST_STATE_REST.min(STATE_REST_FACTOR * last_state_sync.elapsed());
+        }
         // If the local state fails, the spool is freed all the same: that may be just what it needs.
         let keep_from = state_trouble.check("update the local state", synced);
         let has_changed = std::mem::replace(&mut last_ledger, spool.ledger()) != last_ledger;

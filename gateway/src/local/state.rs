@@ -28,9 +28,11 @@ const MAX_UNREADABLE: u64 = 1000;
 const CACHE_BYTES: u64 = 1 << 20;
 /// Changes gather in memory, where a series that changes often costs one write to sled. Past any of
 /// these, they are written.
-const GATHERED_SERIES: usize = 100_000;
+const GATHERED_SERIES: usize = 500_000;
 const GATHERED_NOTES: usize = 10_000;
 const GATHERED_LOG_BYTES: usize = 32 << 20;
+/// With very many series, the log may pass that, so that each write to sled still stands for dozens of readings.
+const LOG_BYTES_A_SERIES: usize = 512;
 
 /// When it came, its topic, the reason, and the start of its payload.
 pub(crate) type Unreadable = (Timestamp, String, String, Vec<u8>);
@@ -101,7 +103,7 @@ impl State {
             }
             self.followed = reader.position();
             let Gathered { latest, notes, log_bytes, .. } = &self.gathered;
-            if *log_bytes >= GATHERED_LOG_BYTES {
+            if *log_bytes >= GATHERED_LOG_BYTES.max(LOG_BYTES_A_SERIES * latest.series()) {
                 // This also bounds what a restart must read again.
                 self.sync()?;
             } else if latest.series() >= GATHERED_SERIES || *notes >= GATHERED_NOTES {

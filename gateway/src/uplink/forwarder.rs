@@ -13,6 +13,7 @@ use longhaul_codec::uplink::{Batch, Receipt, Verdict, Write};
 use longhaul_core::Timestamp;
 use longhaul_log::Reader;
 
+use super::linger::Linger;
 use super::pace::{BATCHES_A_WINDOW, Pace};
 use super::pauses::Pauses;
 use crate::spool::{Lane, Parcel, RECORD_READINGS, Spool};
@@ -44,7 +45,7 @@ pub(crate) enum ForwardError {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Settings {
-    /// Live readings gather for up to this long, since one batch costs far less than many.
+    /// The longest that live readings gather.
     pub(crate) linger: Duration,
     pub(crate) max_bytes_a_second: Option<NonZeroU64>,
 }
@@ -55,14 +56,13 @@ pub(crate) struct Forwarder<'a> {
     backlog: Reader,
     /// Copies, with their counts. Their receipts settle nothing.
     newest: VecDeque<(Write, usize)>,
-    linger: Duration,
+    linger: Linger,
     pace: Pace,
     /// Above zero, live readings have had their share, and the backlog goes next.
     live_lead_bytes: i64,
     in_flight: VecDeque<Sent>,
     next_id: u64,
     last_sent: Option<Instant>,
-    last_live: Option<Instant>,
     last_receipt: Instant,
     /// After the spool had no room to shelve, when to try again.
     shelve_at: Instant,
@@ -94,13 +94,12 @@ impl<'a> Forwarder<'a> {
             live: spool.reader(&Lane::Intake)?,
             backlog: spool.reader(&Lane::Backlog)?,
             newest: VecDeque::new(),
-            linger: settings.linger,
+            linger: Linger::up_to(settings.linger),
             pace: Pace::new(settings.max_bytes_a_second, now),
             live_lead_bytes: 0,
             in_flight: VecDeque::new(),
             next_id: 0,
             last_sent: None,
-            last_live: None,
             last_receipt: now,
             shelve_at: now,
             pauses: Pauses::default(),
@@ -145,10 +144,9 @@ impl<'a> Forwarder<'a> {
 
     /// When to poll again, unless a commit or a receipt comes first.
     pub(crate) fn next_poll(&self, now: Instant) -> Instant {
-        let lingered = self.last_live.map(|sent| sent + self.linger);
         self.pauses
             .ends()
-            .chain(lingered)
+            .chain(self.linger.ends())
             .chain([self.pace.paid_at])
             .filter(|&time| time > now)
             .fold(now + LOOK_AGAIN, Instant::min)
@@ -241,7 +239,7 @@ impl<'a> Forwarder<'a> {
             let flying = self.flying(&Lane::Intake).count();
             if !is_behind && self.is_live_due(now) && (flying == 0 || (has_room && flying < BATCHES_A_WINDOW))
             {
-                self.last_live = Some(now);
+                self.linger.note_sent(now);
                 return Ok(Some(Cargo::Parcel(self.spool.read(Lane::Intake, &mut self.live, most)?)));
             }
         }
@@ -263,13 +261,13 @@ impl<'a> Forwarder<'a> {
     fn is_live_due(&self, now: Instant) -> bool {
         self.live.position() < self.spool.intake().end()
             && (self.live_lag() >= self.pace.batch_readings() as u64
-                || self.last_live.is_none_or(|sent| now >= sent + self.linger)
+                || self.linger.ends().is_none_or(|end| now >= end)
                 || self.spool.has_waiters())
     }
 
     /// Returns whether live readings are still too far behind. They are then not sent, so that they can be shelved.
     fn shelve_if_behind(&mut self, now: Instant) -> io::Result<bool> {
-        let most_lag = BACKLOG_FROM_READINGS.max(if self.last_live.is_some() {
+        let most_lag = BACKLOG_FROM_READINGS.max(if self.linger.ends().is_some() {
             2 * self.pace.window_readings as u64
         } else {
             0

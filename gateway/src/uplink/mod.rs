@@ -3,6 +3,7 @@
 
 pub(crate) mod credentials;
 pub(crate) mod forwarder;
+mod linger;
 pub(crate) mod link;
 mod pace;
 mod pauses;
@@ -29,7 +30,7 @@ use credentials::Credentials;
 use forwarder::{BACKLOG_FROM_READINGS, Forwarder, Settings};
 use link::Link;
 
-/// As long as may be, if a reading is to be in the cluster within a second. One that follows a pause goes at once.
+/// As long as may be, if a reading is to be in the cluster within a second.
 const DEFAULT_LINGER_MS: u16 = 800;
 const UNCAPPED: u64 = 1 << 40;
 /// In each block of newest values.

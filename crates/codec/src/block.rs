@@ -22,8 +22,8 @@ use longhaul_core::{Cell, MetricName};
 use crate::column::ColumnWriter;
 use crate::decode::{Columns, Header};
 use crate::readings::{Readings, Row, Series, row_of};
-use crate::values;
 use crate::wire::{DecodeError, put};
+use crate::{head, values};
 
 /// Over HTTP, for `import` and `export`.
 pub const BLOCK_MEDIA_TYPE: &str = "application/vnd.longhaul.block";
@@ -33,8 +33,6 @@ pub const MAX_BLOCK_BYTES: usize = 64 << 20;
 
 pub(crate) const VERSION: u8 = 1;
 const ZSTD_FROM_BYTES: usize = 128;
-const ZSTD_LEVEL: i32 = 3;
-const HURRIED_ZSTD_LEVEL: i32 = 1;
 
 /// Readings together with their encoding, so that whoever has both never encodes twice.
 #[derive(Clone, Debug)]
@@ -65,6 +63,11 @@ impl Block {
         Ok(header.readings * size_of::<Cell>() + header.head_len)
     }
 
+    /// Of its readings, with no pass over them.
+    pub fn count(&self) -> usize {
+        Header::take(&mut &self.bytes[..]).map_or(0, |header| header.readings)
+    }
+
     pub fn readings(&self) -> &Readings {
         &self.readings
     }
@@ -88,7 +91,8 @@ struct MetricColumns<'a> {
 
 fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
     let (mut metrics, mut arrivals) = (Vec::<MetricColumns<'_>>::new(), HashMap::default());
-    let (mut rows, mut row_counts, mut numbered) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut row_counts, mut numbered, mut cell_counts) = (Vec::new(), Vec::new(), Vec::new());
+    let mut rows = Vec::with_capacity(readings.devices.len());
     for device in &readings.devices {
         let (start, mut likely) = (rows.len(), 0);
         push_shared_rows(&device.series, &mut rows);
@@ -104,6 +108,7 @@ fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
             push_steps(cells, &rows[start..], &mut metrics[likely].steps);
             metrics[likely].series.push(cells);
             numbered.push(likely);
+            cell_counts.push(cells.len() as i64);
             likely += 1;
         }
         row_counts.push((rows.len() - start) as i64);
@@ -118,7 +123,7 @@ fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
     out.integers(&readings.devices.iter().map(|device| device.series.len() as i64).collect::<Vec<_>>());
     out.integers(&row_counts);
     out.integers(&Vec::from_iter(numbered.into_iter().map(|arrival| numbers[arrival])));
-    out.integers(&readings.series().map(|series| series.cells.len() as i64).collect::<Vec<_>>());
+    out.integers(&cell_counts);
     out.integers(&Vec::from_iter(rows.iter().map(|row| row.0.micros())));
     out.integers(&Vec::from_iter(rows.iter().map(|row| row.1.0.micros())));
     out.integers(&Vec::from_iter(rows.iter().map(|row| row.2.to_bits().cast_signed())));
@@ -127,11 +132,9 @@ fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
         values::encode(&columns.series, &mut out);
     }
 
-    let count = readings.count();
+    let count = cell_counts.iter().sum::<i64>() as usize;
     assert!(count <= MAX_BLOCK_READINGS && out.head.len() <= MAX_BLOCK_BYTES, "the block is too large");
-    let level = if is_hurried { HURRIED_ZSTD_LEVEL } else { ZSTD_LEVEL };
-    let squeezed = (out.head.len() >= ZSTD_FROM_BYTES)
-        .then(|| zstd::bulk::compress(&out.head, level).expect("zstd compresses any bytes"));
+    let squeezed = (out.head.len() >= ZSTD_FROM_BYTES).then(|| head::compress(&out.head, is_hurried));
     let stored = squeezed.as_ref().filter(|squeezed| squeezed.len() < out.head.len()).unwrap_or(&out.head);
     let mut bytes = Vec::with_capacity(16 + stored.len() + out.packed.len());
     put(&mut bytes, &(VERSION, count, out.head.len(), stored.len()));

@@ -104,11 +104,13 @@ impl ReadingsBuilder {
             Series { metric: metrics[key.0 as usize].clone(), cells }
         };
         let named = self.devices.names.into_iter().zip(self.series).filter(|(_, series)| !series.is_empty());
-        let mut devices = Vec::from_iter(named.map(|(device, mut series)| {
+        // Sorted first, so that the series lie in memory in the order in which every later pass reads them.
+        let mut named = Vec::from_iter(named);
+        named.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let devices = Vec::from_iter(named.into_iter().map(|(device, mut series)| {
             series.sort_unstable_by_key(|(key, _)| ranks[key.0 as usize]);
             DeviceReadings { device, series: series.into_iter().map(finished).collect() }
         }));
-        devices.sort_unstable_by(|a, b| a.device.cmp(&b.device));
         Readings { devices }
     }
 

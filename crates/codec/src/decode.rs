@@ -78,8 +78,7 @@ impl<'a> Columns<'a> {
         let head = if stored.len() == header.head_len {
             stored
         } else {
-            inflated = zstd::bulk::decompress(stored, header.head_len)
-                .map_err(|_| DecodeError::Malformed("the head does not decompress"))?;
+            inflated = crate::head::decompress(stored, header.head_len)?;
             &inflated
         };
         let input = &mut ColumnReader { head, packed: input };

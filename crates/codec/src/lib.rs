@@ -7,6 +7,7 @@ mod builder;
 mod column;
 mod decode;
 pub mod greeting;
+mod head;
 mod readings;
 mod values;
 

@@ -126,14 +126,7 @@ impl Readings {
         };
         let mut taken = Self::default();
         let emptied = self.devices.extract_if(chosen, |held| {
-            let mut series = Vec::new();
-            held.series.retain_mut(|Series { metric, cells }| {
-                let span = Series::span(cells, times);
-                if !span.is_empty() {
-                    series.push(Series { metric: metric.clone(), cells: cells.drain(span).collect() });
-                }
-                !cells.is_empty()
-            });
+            let series = held.split_off(times);
             if !series.is_empty() {
                 taken.devices.push(DeviceReadings { device: held.device.clone(), series });
             }
@@ -145,6 +138,18 @@ impl Readings {
 }
 
 impl DeviceReadings {
+    pub(crate) fn split_off(&mut self, times: TimeRange) -> Vec<Series> {
+        let mut taken = Vec::new();
+        self.series.retain_mut(|Series { metric, cells }| {
+            let span = Series::span(cells, times);
+            if !span.is_empty() {
+                taken.push(Series { metric: metric.clone(), cells: cells.drain(span).collect() });
+            }
+            !cells.is_empty()
+        });
+        taken
+    }
+
     pub fn count(&self) -> usize {
         self.series.iter().map(|series| series.cells.len()).sum()
     }

@@ -86,6 +86,11 @@ impl TimeRange {
     }
 
     #[must_use]
+    pub fn widened(self, micros: i64) -> Self {
+        Self { first: self.first.plus_micros(-micros), last: self.last.plus_micros(micros) }
+    }
+
+    #[must_use]
     pub fn union(self, other: Self) -> Self {
         Self { first: self.first.min(other.first), last: self.last.max(other.last) }
     }

@@ -16,8 +16,8 @@ pub const HEADER: &str = "time,device,metric,value,type\n";
 const BREAKS: [char; 4] = [';', '\t', '\r', '\n'];
 const GUARD: char = '\'';
 
-/// A name, ready for any number of rows.
-pub struct Name(Vec<u8>);
+/// The names of a series, ready for any number of rows.
+pub struct Names(Vec<u8>);
 
 #[derive(Default)]
 pub struct Rows {
@@ -25,38 +25,38 @@ pub struct Rows {
     times: TimePrinter,
 }
 
-impl Name {
-    pub fn new(name: &str) -> Self {
-        let mut cell = Vec::with_capacity(name.len() + 1);
-        push_text(&mut cell, name);
-        cell.push(b',');
-        Self(cell)
+impl Names {
+    pub fn new(device: &str, metric: &str) -> Self {
+        let mut cells = Vec::with_capacity(device.len() + metric.len() + 3);
+        for name in [device, metric] {
+            cells.push(b',');
+            push_text(&mut cells, name);
+        }
+        cells.push(b',');
+        Self(cells)
     }
 }
 
 impl Rows {
     /// In order of time and metric.
     pub fn push_all(&mut self, DeviceReadings { device, series }: &DeviceReadings) {
-        let (device, metrics) =
-            (Name::new(device), Vec::from_iter(series.iter().map(|series| Name::new(&series.metric))));
+        let names = Vec::from_iter(series.iter().map(|series| Names::new(device, &series.metric)));
         let mut rows = Vec::with_capacity(series.iter().map(|series| series.cells.len()).sum());
-        for (series, metric) in series.iter().zip(&metrics) {
-            rows.extend(series.cells.iter().map(|cell| (cell.time, metric, &cell.value)));
+        for (series, names) in series.iter().zip(&names) {
+            rows.extend(series.cells.iter().map(|cell| (cell.time, names, &cell.value)));
         }
         rows.sort_by_key(|&(time, ..)| time);
-        rows.into_iter().for_each(|(time, metric, value)| self.push(time, &device, metric, value));
+        rows.into_iter().for_each(|(time, names, value)| self.push(time, names, value));
     }
 
     #[inline]
-    pub fn push(&mut self, time: Timestamp, device: &Name, metric: &Name, value: &Value<Text>) {
+    pub fn push(&mut self, time: Timestamp, names: &Names, value: &Value<Text>) {
         let out = &mut self.bytes;
         match Untimed::at(time) {
             None => out.extend_from_slice(self.times.print(time)),
             Some(Untimed { boot, uptime_ms }) => _ = write!(out, "{uptime_ms} ms into boot {boot}"),
         }
-        out.push(b',');
-        out.extend_from_slice(&device.0);
-        out.extend_from_slice(&metric.0);
+        out.extend_from_slice(&names.0);
         let mut end = |text: &str, kind: &[u8]| {
             out.extend_from_slice(text.as_bytes());
             out.extend_from_slice(kind);
@@ -118,7 +118,7 @@ mod tests {
             ("a;\"=b\"", "\"a;'\"\"=b\"\"\""),
         ];
         for (text, cell) in cases {
-            assert_eq!(Name::new(text).0, format!("{cell},").as_bytes(), "{text:?}");
+            assert_eq!(Names::new(text, text).0, format!(",{cell},{cell},").as_bytes(), "{text:?}");
         }
     }
 }

@@ -125,9 +125,19 @@ impl TimePrinter {
             Some(last) if last == time => {}
             Some(last) if minute_of(last) == minute_of(time) => {
                 let micros = time.micros().rem_euclid(MINUTE_MICROS) as u32;
-                let [a, b, c, d, e, f, g, h] =
-                    [7, 6, 5, 4, 3, 2, 1, 0].map(|place| b'0' + (micros / 10u32.pow(place) % 10) as u8);
-                let seconds = [a, b, b'.', c, d, e, f, g, h];
+                let digit = |worth: u32| b'0' + (micros / worth % 10) as u8;
+                let [tens, ones] = [digit(10_000_000), digit(1_000_000)];
+                let seconds = [
+                    tens,
+                    ones,
+                    b'.',
+                    digit(100_000),
+                    digit(10_000),
+                    digit(1000),
+                    digit(100),
+                    digit(10),
+                    digit(1),
+                ];
                 let len = seconds[3..].iter().rposition(|&digit| digit != b'0').map_or(2, |last| last + 4);
                 self.text.truncate("2027-01-02T09:00:".len());
                 self.text.extend_from_slice(&seconds);

@@ -271,7 +271,7 @@ fn what_export_writes_is_read_back_bit_for_bit() {
                 Timestamp::from_micros(place * 999_999_999_999_999 - 1),
                 &values[rng.usize(..8).saturating_sub(3)],
             );
-            rows.push(time, &csv::Name::new(&device), &csv::Name::new(&metric), value);
+            rows.push(time, &csv::Names::new(&device, &metric), value);
             expected.push(format!("{device} {metric} {} {:?}", Rfc3339(time), value.map_text(AsRef::as_ref)));
         }
         assert_eq!(read(&rows.bytes).readings, expected, "seed {seed}");

@@ -133,7 +133,7 @@ impl Shared {
         let size = Block::decoded_size(&block).map_err(unreadable)?;
         let _reserved = self.batch_budget.reserve(size).await.map_err(retry)?;
         let block = compute(size, || Block::decode(block)).await.map_err(unreadable)?;
-        self.received_readings.fetch_add(block.readings().count() as u64, Ordering::Relaxed);
+        self.received_readings.fetch_add(block.count() as u64, Ordering::Relaxed);
         self.write(keyspace, level, block).await.map_err(retry)
     }
 }

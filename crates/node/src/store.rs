@@ -33,13 +33,13 @@ impl Shared {
 impl Target {
     /// On success, the outcome's refusals are all final.
     pub(crate) async fn store(&self, readings: Readings) -> Result<Outcome, Error> {
+        self.store_blocks(compute(readings.size(), || blocks_of(readings)).await).await
+    }
+
+    pub(crate) async fn store_blocks(&self, blocks: Vec<Block>) -> Result<Outcome, Error> {
         let mut total = Outcome::default();
-        for piece in compute(readings.size(), || {
-            readings.into_pieces().into_iter().map(Block::encode_quickly).collect::<Vec<_>>()
-        })
-        .await
-        {
-            self.store_block(piece, &mut total).await?;
+        for block in blocks {
+            self.store_block(block, &mut total).await?;
         }
         Ok(total)
     }
@@ -48,7 +48,7 @@ impl Target {
     /// itself, for as long as it gets less.
     pub(crate) async fn store_block(&self, mut block: Block, total: &mut Outcome) -> Result<(), Error> {
         loop {
-            let (bytes, count) = (block.bytes().clone(), block.readings().count());
+            let (bytes, count) = (block.bytes().clone(), block.count());
             let Outcome { expired, ahead, refusals } =
                 self.node.write(&self.keyspace, self.level, block).await?;
             let (retries, rejected): (Vec<_>, Vec<_>) =
@@ -67,11 +67,15 @@ impl Target {
             block = compute(count * size_of::<Cell>(), rest)
                 .await
                 .map_err(|error| Error::Broken(error.to_string()))?;
-            if block.readings().count() == count {
+            if block.count() == count {
                 return Err(Error::Unavailable(reason));
             }
         }
     }
+}
+
+pub(crate) fn blocks_of(readings: Readings) -> Vec<Block> {
+    readings.into_pieces().into_iter().map(Block::encode_quickly).collect()
 }
 
 pub(crate) fn require_no_refusals(refusals: &[Refusal]) -> Result<(), Problem> {

@@ -15,7 +15,8 @@ use bytes::Bytes;
 use longhaul_codec::uplink::Outcome;
 use longhaul_codec::{Block, DecodeError, DeviceReadings, Readings, Series, wire};
 use longhaul_core::{
-    BucketWidth, Cell, Deletion, DeviceId, KeyspaceName, MetricName, Stamp, Timestamp, Token, Ttl,
+    BucketWidth, Cell, Deletion, DeviceId, KeyspaceName, MICROS_PER_SECOND, MetricName, Stamp, TimeRange,
+    Timestamp, Token, Ttl,
 };
 use longhaul_log::Record;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,8 @@ use crate::Table;
 use crate::tables::{BUCKET_METRIC, buckets_of, latest_of};
 
 const VERSION: u8 = 1;
+/// Spans of history that are nearer than this count as one.
+const SPAN_GAP_MICROS: i64 = 4 * MICROS_PER_SECOND;
 
 /// What the store needs to know of a keyspace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +62,15 @@ pub struct Write {
     pub(crate) destination: Destination,
     pub(crate) mutation: Mutation,
     pub(crate) content: Content,
+    survey: Survey,
+}
+
+/// What is asked of a write again and again. It is learned in one pass, since with many devices each is slow.
+#[derive(Default)]
+struct Survey {
+    count: usize,
+    highest_stamp: Stamp,
+    history_spans: Vec<TimeRange>,
 }
 
 pub(crate) enum Content {
@@ -105,7 +117,41 @@ impl Cells {
     }
 }
 
+impl Survey {
+    fn of(content: &Content) -> Self {
+        let mut survey = Self::default();
+        for (table, readings) in content.tables() {
+            for held in &readings.devices {
+                survey.count += held.count();
+                let stamps = held.series.iter().flat_map(|series| &series.cells[..]).map(|cell| cell.stamp);
+                survey.highest_stamp = stamps.fold(survey.highest_stamp, Stamp::max);
+                let times = held.times();
+                match survey.history_spans.last_mut() {
+                    _ if table != Table::History => {}
+                    Some(last) if last.overlaps(times.widened(SPAN_GAP_MICROS)) => *last = last.union(times),
+                    _ => survey.history_spans.push(times),
+                }
+            }
+        }
+        survey
+    }
+}
+
+impl Content {
+    fn tables(&self) -> impl Iterator<Item = (Table, &Readings)> {
+        let (arrived, tables) = match self {
+            Self::Arrived(readings) => (Some((Table::History, readings)), &[][..]),
+            Self::Tables(tables) => (None, &tables[..]),
+        };
+        arrived.into_iter().chain(tables.iter().map(|(table, readings)| (*table, readings)))
+    }
+}
+
 impl Write {
+    fn new(destination: Destination, mutation: Mutation, content: Content) -> Self {
+        Self { destination, mutation, survey: Survey::of(&content), content }
+    }
+
     /// Admits a block. The outcome holds once the write is committed.
     pub fn admit(
         destination: Destination,
@@ -116,7 +162,7 @@ impl Write {
         let mutation = Mutation::Arrived { block: block.bytes().clone(), default_ttl, arrival };
         let mut readings = block.into_readings();
         let outcome = readings.admit(default_ttl, arrival);
-        (Self { destination, mutation, content: Content::Arrived(readings) }, outcome)
+        (Self::new(destination, mutation, Content::Arrived(readings)), outcome)
     }
 
     pub fn encode(destination: Destination, Cells { tables, deletions }: Cells) -> Self {
@@ -127,11 +173,7 @@ impl Write {
                 pieces.push((table, block.into_readings()));
             }
         }
-        Self {
-            destination,
-            mutation: Mutation::Cells { blocks, deletions },
-            content: Content::Tables(pieces),
-        }
+        Self::new(destination, Mutation::Cells { blocks, deletions }, Content::Tables(pieces))
     }
 
     pub fn decode(destination: Destination, mutation: Mutation) -> Result<Self, DecodeError> {
@@ -144,7 +186,7 @@ impl Write {
                     Ok((*table, Block::decode(block.clone())?.into_readings()))
                 };
                 let content = Content::Tables(blocks.iter().map(decode).collect::<Result<_, DecodeError>>()?);
-                Ok(Self { destination, mutation, content })
+                Ok(Self::new(destination, mutation, content))
             }
         }
     }
@@ -159,14 +201,20 @@ impl Write {
 
     /// The devices that it adds history to.
     pub fn history(&self) -> impl Iterator<Item = &DeviceReadings> {
-        self.tables()
+        self.content
+            .tables()
             .filter(|(table, _)| *table == Table::History)
             .flat_map(|(_, readings)| &readings.devices)
     }
 
     /// How many cells it holds.
     pub fn count(&self) -> usize {
-        self.tables().map(|(_, readings)| readings.count()).sum()
+        self.survey.count
+    }
+
+    /// They cover all times that it adds history at.
+    pub fn history_spans(&self) -> &[TimeRange] {
+        &self.survey.history_spans
     }
 
     /// Each owner's share of a write that [`Self::admit`] made.
@@ -196,9 +244,13 @@ impl Write {
 
     /// The highest stamp that is believable. One writer's wrong clock must not drag all stamps along.
     pub(crate) fn highest_stamp(&self, now: Timestamp) -> Stamp {
-        let of_cells = self.tables().flat_map(|(_, readings)| readings.cells()).map(|cell| cell.stamp);
-        let stamps = of_cells.chain(self.mutation.deletions().iter().map(|(_, deletion)| deletion.stamp));
-        stamps.filter(|stamp| !stamp.0.is_far_ahead_of(now)).max().unwrap_or_default()
+        let is_believable = |stamp: &Stamp| !stamp.0.is_far_ahead_of(now);
+        let of_cells = Some(self.survey.highest_stamp).filter(is_believable).or_else(|| {
+            let cells = self.content.tables().flat_map(|(_, readings)| readings.cells());
+            cells.map(|cell| cell.stamp).filter(is_believable).max()
+        });
+        let of_deletions = self.mutation.deletions().iter().map(|(_, deletion)| deletion.stamp);
+        of_deletions.filter(is_believable).chain(of_cells).max().unwrap_or_default()
     }
 
     pub(crate) fn to_record(&self, highest_stamp: Stamp, now: Timestamp) -> Record {
@@ -212,13 +264,5 @@ impl Write {
         wire::take_version(&mut payload, VERSION)?;
         let (destination, now, highest_stamp, mutation) = wire::take(&mut payload)?;
         Ok((Self::decode(destination, mutation)?, highest_stamp, now))
-    }
-
-    fn tables(&self) -> impl Iterator<Item = (Table, &Readings)> {
-        let (arrived, tables) = match &self.content {
-            Content::Arrived(readings) => (Some((Table::History, readings)), &[][..]),
-            Content::Tables(tables) => (None, &tables[..]),
-        };
-        arrived.into_iter().chain(tables.iter().map(|(table, readings)| (*table, readings)))
     }
 }

@@ -17,7 +17,7 @@ use longhaul_tls::SecretHash;
 use super::body::{receive, refuse};
 use super::{Caller, problem};
 use crate::caller::Target;
-use crate::store::require_no_refusals;
+use crate::store::{blocks_of, require_no_refusals};
 use crate::{Shared, compute};
 
 /// InfluxDB's own is 25 MB.
@@ -72,11 +72,14 @@ async fn store(node: &Arc<Shared>, params: Params, headers: &HeaderMap, body: Bo
     };
     let (body, _reserved) = receive(node, headers, body, MAX_BODY_BYTES).await?;
     let (node, stamp) = (node.clone(), node.backend.next_stamp().map_err(problem)?);
-    let read =
-        compute(body.len(), move || read_lines(&body, precision, (stamp, terms), || node.arrival())).await;
-    let LineReadings { readings, bad_lines, problems } =
-        read.map_err(|error| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, error))?;
-    let outcome = target.store(readings).await.map_err(problem)?;
+    let read = compute(body.len(), move || {
+        // Encoded at once, while the readings are in this core's cache.
+        read_lines(&body, precision, (stamp, terms), || node.arrival())
+            .map(|LineReadings { readings, bad_lines, problems }| (blocks_of(readings), bad_lines, problems))
+    });
+    let (blocks, bad_lines, problems) =
+        read.await.map_err(|error| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, error))?;
+    let outcome = target.store_blocks(blocks).await.map_err(problem)?;
     // Telegraf lets go of a batch at these two words, and would otherwise send it for ever.
     let partial = |cause: String| Problem::bad_request(format!("partial write: {cause}"));
     if bad_lines > 0 {

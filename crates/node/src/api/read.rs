@@ -100,7 +100,7 @@ async fn whole_csv(query: Query) -> Result<Response, Problem> {
 
 /// Both lists are in order of device, and a device's bulk comes before its single readings.
 fn csv_rows(header: &str, readings: &[Reading], bulk: &[DeviceReadings]) -> Vec<u8> {
-    let (mut rows, mut metrics, mut bulk) = (csv::Rows::default(), BTreeMap::new(), bulk.iter().peekable());
+    let (mut rows, mut bulk) = (csv::Rows::default(), bulk.iter().peekable());
     rows.bytes
         .reserve(READING_BYTES * (readings.len() + bulk.clone().map(DeviceReadings::count).sum::<usize>()));
     rows.bytes.extend_from_slice(header.as_bytes());
@@ -108,9 +108,9 @@ fn csv_rows(header: &str, readings: &[Reading], bulk: &[DeviceReadings]) -> Vec<
         while let Some(held) = bulk.next_if(|held| held.device <= readings[0].device) {
             rows.push_all(held);
         }
-        let device = csv::Name::new(&readings[0].device);
-        for Reading { metric, time, value, .. } in readings {
-            rows.push(*time, &device, metrics.entry(metric).or_insert_with(|| csv::Name::new(metric)), value);
+        let mut names = BTreeMap::new();
+        for Reading { device, metric, time, value } in readings {
+            rows.push(*time, names.entry(metric).or_insert_with(|| csv::Names::new(device, metric)), value);
         }
     }
     bulk.for_each(|held| rows.push_all(held));

@@ -58,22 +58,14 @@ pub(crate) struct Touch(KeyspaceName, Vec<TimeRange>);
 impl Touch {
     pub(crate) fn of(write: &Write) -> Self {
         let deleted = write.mutation().deletions().iter().map(|(_, deletion)| deletion.times);
-        let mut spans = Vec::<TimeRange>::new();
-        for times in write.history().map(|device| device.times()).chain(deleted) {
-            match spans.last_mut() {
-                Some(last) if last.overlaps(around(times, NARROWEST_WINDOW_MICROS)) => {
-                    *last = last.union(times)
-                }
-                _ => spans.push(times),
-            }
-        }
+        let spans = write.history_spans().iter().copied().chain(deleted).collect();
         Self(write.destination().keyspace.clone(), spans)
     }
 }
 
 impl Moment {
     fn unsettled(self) -> TimeRange {
-        if self.is_exact { TimeRange::EMPTY } else { around(TimeRange::at(self.now), SETTLING_MICROS) }
+        if self.is_exact { TimeRange::EMPTY } else { TimeRange::at(self.now).widened(SETTLING_MICROS) }
     }
 
     /// In order. Each is aligned to its width, so most stay the same from one round to the next.
@@ -237,10 +229,6 @@ pub(super) fn hash(series: Token, cell: &Cell) -> u64 {
 
 pub(super) fn total(sums: &Sums) -> u64 {
     xxh3_64(sums.map(u64::to_le_bytes).as_flattened())
-}
-
-fn around(times: TimeRange, micros: i64) -> TimeRange {
-    TimeRange { first: times.first.plus_micros(-micros), last: times.last.plus_micros(micros) }
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, ErrorKind};
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use longhaul_codec::{CellList, Columns, Readings, Run, Series};
@@ -11,10 +11,14 @@ use longhaul_core::{
 };
 use parking_lot::RwLock;
 use quick_cache::Weighter;
+use smallvec::SmallVec;
 
 use crate::Table;
 use crate::memtable::{Memtable, Unpacked, settle};
-use crate::segment::Segment;
+use crate::segment::{Chunk, Segment};
+
+/// Lists of sources and runs are made for each device, and most are no longer than this.
+const FEW: usize = 8;
 
 /// Decoded chunks with their sizes, by segment number and chunk index.
 pub(crate) type ChunkCache = quick_cache::sync::Cache<(u64, usize), (Arc<Readings>, u64), BySize>;
@@ -64,7 +68,8 @@ pub(crate) struct Walk<'a> {
     live_at: Option<Timestamp>,
     /// These times are never passed over.
     masking: TimeRange,
-    sources: Vec<usize>,
+    /// Those that may hold the device, each with its chunks that may.
+    sources: SmallVec<(usize, Range<usize>), FEW>,
 }
 
 impl<'a> Scan<'a> {
@@ -110,7 +115,11 @@ impl<'a> Scan<'a> {
             }
         }
         for source in &mut self.sources {
-            let index = source.segment.chunks.partition_point(|chunk| is_passed(&chunk.last.0));
+            let chunks = &source.segment.chunks;
+            let is_next =
+                |&index: &usize| is_passed(&chunks[index].first.0) && !is_passed(&chunks[index].last.0);
+            let held = source.held.as_ref().map(|(index, _)| *index).filter(is_next);
+            let index = held.unwrap_or_else(|| chunks.partition_point(|chunk| is_passed(&chunk.last.0)));
             match source.segment.chunks.get(index) {
                 Some(chunk) if !is_passed(&chunk.first.0) => offer(&chunk.first.0),
                 Some(_) => {
@@ -137,8 +146,14 @@ impl<'a> Scan<'a> {
 
     pub(crate) fn walk<'w>(&self, device: &'w DeviceId, metrics: &'w Metrics, times: TimeRange) -> Walk<'w> {
         let token = Token::of_device(self.keyspace, device);
-        let sources =
-            (0..self.sources.len()).filter(|&i| self.sources[i].segment.may_hold(token, metrics, times));
+        let sources = self.sources.iter().enumerate().filter_map(|(source, Source { segment, held })| {
+            // A pass over all devices mostly stays in its chunk, and then needs neither a filter nor a search.
+            let spans = |chunk: &Chunk| chunk.first.0 < *device && *device < chunk.last.0;
+            match held {
+                &Some((index, _)) if spans(&segment.chunks[index]) => Some((source, index..index + 1)),
+                _ => segment.may_hold(token, metrics, times).then(|| (source, segment.chunks_around(device))),
+            }
+        });
         Walk {
             device,
             metrics,
@@ -174,10 +189,10 @@ impl<'a> Scan<'a> {
         let Some((mut span, overlapping)) = self.next_span(walk) else { return Ok(false) };
         let chunks =
             overlapping.into_iter().map(|(source, index)| self.sources[source].load(index, self.access));
-        let chunks: Vec<_> = chunks.collect::<io::Result<_>>()?;
+        let chunks: SmallVec<_, FEW> = chunks.collect::<io::Result<_>>()?;
 
         self.unpack(walk.device);
-        let memtables: Vec<_> = self.memtables.iter().map(|memtable| memtable.read()).collect();
+        let memtables: SmallVec<_, 2> = self.memtables.iter().map(|memtable| memtable.read()).collect();
         let stored = chunks.iter().filter_map(|chunk| {
             let found = chunk.devices.binary_search_by(|held| held.device.cmp(walk.device));
             found.ok().map(|index| &chunk.devices[index].series)
@@ -187,9 +202,9 @@ impl<'a> Scan<'a> {
         let fresh = shards.flat_map(|shard| shard.sorted_runs(walk.device, self.table));
         let fresh = fresh.chain(self.unpacked.1.runs(self.table));
         let wanted_runs = stored.chain(fresh).filter(|(metric, _)| walk.metrics.wants(metric));
-        let mut runs: Vec<_> =
-            wanted_runs.map(|(metric, cells)| (metric, &cells[Series::span(cells, span)])).collect();
-        runs.retain(|(_, cells)| !cells.is_empty());
+        let mut runs = Vec::with_capacity(4 * FEW);
+        let spanned = wanted_runs.map(|(metric, cells)| (metric, &cells[Series::span(cells, span)]));
+        spanned.filter(|(_, cells)| !cells.is_empty()).for_each(|run| runs.push(run));
 
         let share = (wanted / runs.len().max(1)).max(16);
         for (_, cells) in runs.iter().filter(|(_, cells)| cells.len() > share) {
@@ -253,15 +268,16 @@ impl<'a> Scan<'a> {
     }
 
     /// The times up to the end of the first chunk to end, and the sources and chunks that reach into them.
-    fn next_span(&self, walk: &mut Walk<'_>) -> Option<(TimeRange, Vec<(usize, usize)>)> {
+    fn next_span(&self, walk: &mut Walk<'_>) -> Option<(TimeRange, SmallVec<(usize, usize), FEW>)> {
         self.pass_lapsed(walk);
         if walk.remaining.is_empty() {
             return None;
         }
-        let next_chunk = |&source: &usize| {
-            Some((source, walk.first(self.sources[source].segment.chunks_of(walk.device, walk.remaining))?))
+        let next_chunk = |(source, among): &(usize, Range<usize>)| {
+            let chunks = self.sources[*source].segment.chunks_of(walk.device, walk.remaining, among.clone());
+            Some((*source, walk.first(chunks)?))
         };
-        let next_chunks: Vec<_> = walk.sources.iter().filter_map(next_chunk).collect();
+        let next_chunks: SmallVec<_, FEW> = walk.sources.iter().filter_map(next_chunk).collect();
         let span = next_chunks
             .iter()
             .fold(walk.remaining, |span, (_, (_, times))| span.intersection(walk.order.up_to(*times)));
@@ -318,12 +334,13 @@ impl<'a> Scan<'a> {
     /// Lapsed cells matter only where they may mask live ones, so the walk can jump to the next live chunk.
     fn pass_lapsed(&self, walk: &mut Walk<'_>) {
         let Some(now) = walk.live_at else { return };
-        let stored = walk.sources.iter().map(|&source| self.sources[source].segment);
-        let stored = stored.filter(|segment| !segment.summary.has_lapsed(now)).filter_map(|segment| {
-            let chunks = segment.chunks_of(walk.device, walk.remaining);
-            walk.first(chunks.filter(|&(index, _)| segment.chunks[index].last_lapse > now))
-                .map(|(_, times)| times)
-        });
+        let stored = walk.sources.iter().map(|(source, among)| (self.sources[*source].segment, among));
+        let stored =
+            stored.filter(|(segment, _)| !segment.summary.has_lapsed(now)).filter_map(|(segment, among)| {
+                let chunks = segment.chunks_of(walk.device, walk.remaining, among.clone());
+                walk.first(chunks.filter(|&(index, _)| segment.chunks[index].last_lapse > now))
+                    .map(|(_, times)| times)
+            });
         let fresh = self.memtables.iter().filter_map(|memtable| {
             let memtable = memtable.read();
             let shard =

@@ -18,7 +18,7 @@ use crate::compute;
 use crate::query::{Answer, Query, lists};
 
 /// About what a reading takes as text.
-const READING_BYTES: usize = 96;
+const READING_BYTES: usize = 64;
 const CSV_MEDIA_TYPE: &str = "text/csv; charset=utf-8";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,10 +59,14 @@ async fn answer(
         return Box::pin(whole_csv(query)).await;
     }
     let answer = if format == Format::Block { query.in_bulk() } else { query }.page().await?;
-    Ok(compute(answer.count() * READING_BYTES, move || respond(format, answer)).await)
+    Ok(respond(format, answer).await)
 }
 
-fn respond(format: Format, Answer { readings, bulk, next }: Answer) -> Response {
+async fn respond(format: Format, answer: Answer) -> Response {
+    compute(answer.count() * READING_BYTES, move || response_of(format, answer)).await
+}
+
+fn response_of(format: Format, Answer { readings, bulk, next }: Answer) -> Response {
     let (media_type, body) = match format {
         Format::Json => return json_response(readings_json(&readings, next.as_deref())),
         Format::Csv => (CSV_MEDIA_TYPE, csv_rows(csv::HEADER, &readings, &bulk).into()),
@@ -88,7 +92,10 @@ fn respond(format: Format, Answer { readings, bulk, next }: Answer) -> Response 
 /// the connection, which clients report.
 async fn whole_csv(query: Query) -> Result<Response, Problem> {
     let mut pages = Box::pin(query.in_bulk().pages(u64::MAX));
-    let first = pages.try_next().await?.map(|answer| Ok((csv::HEADER, answer)));
+    let first = match pages.try_next().await? {
+        Some(only) if only.next.is_none() => return Ok(respond(Format::Csv, only).await),
+        first => first.map(|answer| Ok((csv::HEADER, answer))),
+    };
     let pages = stream::iter(first).chain(pages.map_ok(|answer| ("", answer)));
     let texts = pages.map_err(|problem| io::Error::other(problem.detail)).map_ok(async |(header, answer)| {
         let bytes = answer.count() * READING_BYTES;

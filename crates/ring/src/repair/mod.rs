@@ -35,6 +35,10 @@ const SOON: Duration = Duration::from_secs(8);
 /// Comparing takes at most one part in this many of the time.
 const REST_FACTOR: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_secs(6 * 3600);
+/// Between two peers, so that a first round with many does not take a busy node's time all at once.
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+/// So much of a round may be waiting for the network, which needs no pause.
+const ROUND_TRIPS: Duration = Duration::from_secs(1);
 const MENDINGS_AT_ONCE: usize = 32;
 /// The time of the last repair is stored no more often than this.
 const NOTE_EVERY_MICROS: i64 = 600 * MICROS_PER_SECOND;
@@ -104,6 +108,8 @@ impl Node {
                         Err(Failure::Failed(Error::Broken(_))) => rest_after(start.elapsed()),
                         Err(_) => SOON,
                     };
+                    let work =
+                        round.as_ref().map_or(Duration::ZERO, |spent| spent.saturating_sub(ROUND_TRIPS));
                     if let Err(error @ Failure::Failed(_)) = round {
                         failure = Err(Error::Unavailable(format!(
                             "from {}: {}",
@@ -113,6 +119,7 @@ impl Node {
                     }
                     due.insert(peer, Instant::now() + rest);
                     self.tasks.report("repair", failure.clone());
+                    sleep(LONGEST_PAUSE.min(work * REST_FACTOR)).await;
                 }
             }
         }

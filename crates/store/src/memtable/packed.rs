@@ -7,6 +7,7 @@
 use foldhash::HashMap;
 use longhaul_codec::{CellList, Series, wire};
 use longhaul_core::{BucketWidth, Cell, MetricName, Stamp, Terms, Text, Timestamp, Value};
+use smallvec::SmallVec;
 
 use super::Feed;
 use crate::Table;
@@ -56,6 +57,8 @@ impl Packed {
         bytes: &mut usize,
     ) {
         *bytes -= self.bytes.capacity();
+        self.bytes
+            .reserve((USUAL_CELL_BYTES * series.len()).next_power_of_two().saturating_sub(self.bytes.len()));
         let feed = if let Feed::Only(table) = feed { table as usize } else { Table::ALL.len() };
         for Series { metric, cells } in series {
             let tag = metrics.number_of(metric, bytes) * FEEDS.len() + feed;
@@ -103,7 +106,8 @@ impl Packed {
     /// A cell that is no later than the last of its series begins a new run.
     fn runs(&self, metrics: &MetricNumbers) -> Vec<(Feed, Series)> {
         let (mut rest, mut row) = (&self.bytes[..], Row::default());
-        let (mut tags, mut open, mut ended, mut place) = (Vec::new(), Vec::<CellList>::new(), Vec::new(), 0);
+        let (mut tags, mut open, mut ended, mut place) =
+            (SmallVec::<_, 16>::new(), Vec::<CellList>::with_capacity(8), Vec::new(), 0);
         while !rest.is_empty() {
             let (tag, change, value): Entry<'_> = wire::take(&mut rest).expect("it was packed here");
             row = change.map_or(row, |change| [0, 1, 2].map(|i| row[i].wrapping_add(change[i])));
@@ -120,6 +124,11 @@ impl Packed {
             }
             let (terms, value) =
                 (Terms::from_bits(row[2].cast_unsigned()), value.map_text(|&text| text.into()));
+            if open[place].len() == 1 {
+                // The other series take the rest in equal parts, if it goes on as it began.
+                let more = rest.len() / (tags.len() * USUAL_CELL_BYTES);
+                open[place].reserve(1 + more.min(MOST_CELLS_A_WRITE));
+            }
             open[place].push(Cell { time, stamp: Stamp(stamp), terms, value });
         }
         let run = |(tag, cells): (usize, CellList)| {

@@ -15,6 +15,7 @@
 mod writer;
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -151,16 +152,29 @@ impl Segment {
         self.home.table != Table::History || (in_buckets() && in_series())
     }
 
-    /// The chunks that may hold the device's cells in `times`, each with bounds on those cells.
+    /// The chunks whose devices span this one.
+    pub(crate) fn chunks_around(&self, device: &DeviceId) -> Range<usize> {
+        let start = self.chunks.partition_point(|chunk| chunk.last.0 < *device);
+        let is_reached = |chunk: &Chunk| chunk.first.0 <= *device;
+        // Most devices lie in one.
+        let is_long = self.chunks.get(start + 1).is_some_and(is_reached);
+        let rest =
+            &self.chunks[start..if is_long { self.chunks.len() } else { self.chunks.len().min(start + 1) }];
+        start..start + rest.partition_point(is_reached)
+    }
+
+    /// Of the chunks `among`, those that may hold the device's cells in `times`, each with bounds on those cells.
     pub(crate) fn chunks_of<'a>(
         &'a self,
         device: &'a DeviceId,
         times: TimeRange,
+        among: Range<usize>,
     ) -> impl DoubleEndedIterator<Item = (usize, TimeRange)> + 'a {
+        let (offset, chunks) = (among.start, &self.chunks[among]);
         let start =
-            self.chunks.partition_point(|chunk| (&chunk.last.0, chunk.last.1) < (device, times.first));
+            offset + chunks.partition_point(|chunk| (&chunk.last.0, chunk.last.1) < (device, times.first));
         let end =
-            self.chunks.partition_point(|chunk| (&chunk.first.0, chunk.first.1) <= (device, times.last));
+            offset + chunks.partition_point(|chunk| (&chunk.first.0, chunk.first.1) <= (device, times.last));
         (start..end).filter_map(move |index| {
             let chunk = &self.chunks[index];
             let first = if chunk.first.0 == *device { chunk.first.1 } else { chunk.times.first };

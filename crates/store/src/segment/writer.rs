@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering;
 
 use fastbloom::BloomFilter;
 use longhaul_codec::{Block, DeviceReadings, Readings, Series, wire};
-use longhaul_core::{BucketWidth, Cell, DeviceId, Timestamp, Token};
+use longhaul_core::{BucketWidth, DeviceId, Terms, TimeRange, Timestamp, Token};
 use longhaul_log::File;
+use smallvec::SmallVec;
 
 use super::{Chunk, FORMAT, Footer, Home, Segment, path};
 use crate::shelf::Shelf;
@@ -64,45 +65,51 @@ impl<'a> Output<'a> {
     }
 
     /// Takes cells that come after all earlier ones, by device and then time.
-    pub(crate) fn push(&mut self, device: &DeviceId, series: Vec<Series>) -> io::Result<()> {
+    pub(crate) fn push(&mut self, device: &DeviceId, mut series: Vec<Series>) -> io::Result<()> {
         let Home { table, bucket, .. } = self.home;
-        let shelf_of = |cell: &Cell| Shelf::of(table, bucket, cell.time, cell.terms.keep(), self.now);
+        let now = self.now;
+        let shelf_at = |time, terms: Terms| Shelf::of(table, bucket, time, terms.keep(), now);
+        // A shelf is one span of time for each TTL, so two ends on it put all between there too.
+        let common_shelf = |series: &[Series]| {
+            let times = series.iter().map(Series::times).fold(TimeRange::EMPTY, TimeRange::union);
+            let terms = series.first()?.cells[0].terms;
+            let is_alike = series.iter().all(|series| series.cells.iter().all(|cell| cell.terms == terms));
+            Some(shelf_at(times.first, terms))
+                .filter(|&shelf| is_alike && shelf == shelf_at(times.last, terms))
+        };
+        series.retain(|series| !series.cells.is_empty());
+        if let Some(shelf) = common_shelf(&series) {
+            return self.push_onto(shelf, device, series);
+        }
         let mut shelved = BTreeMap::<Shelf, Vec<Series>>::new();
-        for Series { metric, cells } in series {
-            let (Some(first), Some(last)) = (cells.first(), cells.last()) else { continue };
-            // A shelf is one span of time for each TTL, so two ends on it put all between there too.
-            let shelf = shelf_of(first);
-            if shelf == shelf_of(last) && cells.iter().all(|cell| cell.terms == first.terms) {
-                shelved.entry(shelf).or_default().push(Series { metric, cells });
+        for series in series {
+            if let Some(shelf) = common_shelf(std::slice::from_ref(&series)) {
+                shelved.entry(shelf).or_default().push(series);
                 continue;
             }
+            let Series { metric, cells } = series;
             for cell in cells {
-                let on_shelf = shelved.entry(shelf_of(&cell)).or_default();
+                let on_shelf = shelved.entry(shelf_at(cell.time, cell.terms)).or_default();
                 match on_shelf.last_mut() {
                     Some(last) if last.metric == metric => last.cells.push(cell),
                     _ => on_shelf.push(Series { metric: metric.clone(), cells: [cell].into() }),
                 }
             }
         }
-        for (shelf, series) in shelved {
-            let writer = match self.writers.entry(shelf) {
-                Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => {
-                    let number = self.store.next_segment.fetch_add(1, Ordering::Relaxed);
-                    self.unfinished.push(number);
-                    entry.insert(Writer::new(
-                        number,
-                        self.store.disk.create(&path(&self.store.segment_dir, number))?,
-                    ))
-                }
-            };
-            writer.push(
-                &self.home,
-                self.store.limits.chunk_bytes,
-                DeviceReadings { device: device.clone(), series },
-            )?;
-        }
-        Ok(())
+        shelved.into_iter().try_for_each(|(shelf, series)| self.push_onto(shelf, device, series))
+    }
+
+    fn push_onto(&mut self, shelf: Shelf, device: &DeviceId, series: Vec<Series>) -> io::Result<()> {
+        let Store { disk, segment_dir, next_segment, limits, .. } = self.store;
+        let writer = match self.writers.entry(shelf) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let number = next_segment.fetch_add(1, Ordering::Relaxed);
+                self.unfinished.push(number);
+                entry.insert(Writer::new(number, disk.create(&path(segment_dir, number))?))
+            }
+        };
+        writer.push(&self.home, limits.chunk_bytes, DeviceReadings { device: device.clone(), series })
     }
 
     /// Makes the files durable. They count once the manifest lists them.
@@ -170,7 +177,9 @@ impl Writer {
         self.readings += readings.count() as u64;
         readings.devices.iter().for_each(|device| self.note_tokens(home, device));
 
-        let blocks = readings.into_pieces().into_iter().map(|piece| Block::encode(piece).bytes().clone());
+        // The other tables are rewritten often, and their columns are too short to gain much.
+        let encode = if home.table == Table::History { Block::encode } else { Block::encode_quickly };
+        let blocks = readings.into_pieces().into_iter().map(|piece| encode(piece).bytes().clone());
         let mut bytes = Vec::new();
         wire::put(&mut bytes, &blocks.collect::<Vec<_>>());
         let (offset, len, crc) = (self.len, bytes.len() as u64, crc32fast::hash(&bytes));
@@ -189,7 +198,7 @@ impl Writer {
 
     fn note_tokens(&mut self, home: &Home, readings: &DeviceReadings) {
         let device = Token::of_device(&home.keyspace, &readings.device);
-        let mut tokens = vec![device];
+        let mut tokens = SmallVec::<_, 16>::inline([device]);
         for Series { metric, cells } in readings.series.iter().filter(|_| home.table == Table::History) {
             tokens.push(device.of_metric(metric));
             tokens.extend(Series::by_bucket(cells, home.bucket).map(|(bucket, _)| device.in_bucket(bucket)));

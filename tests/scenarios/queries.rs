@@ -157,6 +157,35 @@ fn lists_say_when_each_device_and_metric_was_last_heard() {
 }
 
 #[test]
+fn whole_csv_has_the_readings_of_the_pages_in_their_order() {
+    const DAY: i64 = 86_400;
+    // On four nodes, full days come by series and thin ones by rows.
+    let (cluster, _nodes) = ring_of(4);
+    for (device, full_day) in [("a", 0), ("b", 0), ("c", 7000), ("d", 0), ("e", 1500)] {
+        let times =
+            (0..full_day).chain(DAY..DAY + 20).chain(2 * DAY..2 * DAY + full_day).map(|n| 20_000 * DAY + n);
+        let rows = times.flat_map(|time| [json!([device, "x", time, time]), json!([device, "y", time, 0.5])]);
+        post_all(&cluster.node, rows);
+    }
+    let compare = |filter: &str| {
+        let path = format!("/v1/readings?prefix=&consistency=ALL{filter}");
+        let line = |row: &Value| {
+            let [time, device, metric] = ["time", "device", "metric"].map(|key| row[key].as_str().unwrap());
+            format!("{time},{device},{metric},{}", row["value"])
+        };
+        let paged = Vec::from_iter(cluster.node.readings(&path).iter().map(line));
+        let (_, csv) = cluster.node.try_call("GET", &format!("{path}&format=csv"), "").unwrap();
+        let whole =
+            str::from_utf8(&csv).unwrap().lines().skip(1).map(|line| line.rsplit_once(',').unwrap().0);
+        assert!(whole.eq(&paged), "{path}");
+        paged.len()
+    };
+    assert_eq!([compare(""), compare("&lt=1")], [34_200, 17_100]);
+    cluster.cli(&["compact"]).unwrap();
+    assert_eq!([compare(""), compare("&metric=x")], [34_200, 17_100]);
+}
+
+#[test]
 fn csv_is_whole_unless_a_limit_is_given_and_the_command_line_takes_relative_times() {
     let cluster = cluster();
     let _node = cluster.start_node(&[]);

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use std::os::unix::fs::PermissionsExt;
+
 use super::*;
 
 fn ring(datacenters: &[&str]) -> Cluster {
@@ -177,7 +179,11 @@ fn a_join_that_crashes_goes_on_where_it_was() {
 fn a_join_token_works_once_and_a_gateway_is_no_node() {
     let cluster = ring(&["eu:1"]);
     let first = cluster.start_node(&[]);
+    let config = &cluster.file.nodes[0].config;
+    std::fs::set_permissions(config, PermissionsExt::from_mode(0o640)).unwrap();
     let [stale, token] = [(); 2].map(|()| cluster.cli(&["ring", "invite", "eu-2"]).unwrap());
+    assert!(std::fs::read_to_string(config).unwrap().contains("\nseeds = "));
+    assert_eq!(config.metadata().unwrap().permissions().mode() & 0o777, 0o640);
     assert_mentions(
         run(&mut join_command(&cluster, &token[..500], "cut", 20)).unwrap_err(),
         &["no whole join token"],

@@ -122,7 +122,7 @@ fn encode(readings: &Readings, is_hurried: bool) -> Vec<u8> {
     put(&mut out.head, &readings.devices.iter().map(|device| &device.device).collect::<Vec<_>>());
     out.integers(&readings.devices.iter().map(|device| device.series.len() as i64).collect::<Vec<_>>());
     out.integers(&row_counts);
-    out.integers(&Vec::from_iter(numbered.into_iter().map(|arrival| numbers[arrival])));
+    out.list(&Vec::from_iter(numbered.into_iter().map(|arrival| numbers[arrival])));
     out.integers(&cell_counts);
     out.integers(&Vec::from_iter(rows.iter().map(|row| row.0.micros())));
     out.integers(&Vec::from_iter(rows.iter().map(|row| row.1.0.micros())));

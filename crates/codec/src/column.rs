@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Numbers in the head are postcard varints. A constant column counts as short, however long it is, and so
-//! does every column of a hurried writer.
+//! do the metrics' numbers and every column of a hurried writer.
 
 use pco::ChunkConfig;
 use pco::data_types::Number;
@@ -16,7 +16,7 @@ use pco::data_types::Number;
 use crate::wire::{DecodeError, ensure, put, take, take_bytes};
 
 /// Below this many values, pco's header costs more than its coding saves.
-const PACK_FROM: usize = 96;
+const PACK_FROM: usize = 64;
 /// Below this many values, pco gets a quarter of its usual bins. Choosing those takes time by their square, and a
 /// reader builds a table for them, however short the column.
 const ALL_BINS_FROM: usize = 8192;
@@ -45,15 +45,16 @@ pub(crate) enum Column<'a, T> {
 
 impl ColumnWriter {
     pub(crate) fn integers(&mut self, values: &[i64]) {
+        if self.packs(values.len()) && !is_constant(values) { self.pack(values) } else { self.list(values) }
+    }
+
+    /// As a short column, however long it is. zstd does better than pco with a pattern that repeats.
+    pub(crate) fn list(&mut self, values: &[i64]) {
         let Some(&first) = values.first() else { return };
-        let constant = values.iter().all(|&value| value == first);
-        if !constant && self.packs(values.len()) {
-            return self.pack(values);
-        }
         let differences = values.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
         let narrow =
             |step, difference: i64| Some(gcd(difference.unsigned_abs(), step)).filter(|&step| step != 1);
-        let step = if constant { 0 } else { differences.clone().try_fold(0, narrow).unwrap_or(1) };
+        let step = if is_constant(values) { 0 } else { differences.clone().try_fold(0, narrow).unwrap_or(1) };
         let step = i64::try_from(step).unwrap_or(1);
         put(&mut self.head, &(0u8, first, step));
         match step {
@@ -141,6 +142,10 @@ impl<T: Number> Column<'_, T> {
             }
         }
     }
+}
+
+fn is_constant(values: &[i64]) -> bool {
+    values.iter().all(|&value| value == values[0])
 }
 
 fn gcd(a: u64, b: u64) -> u64 {

@@ -218,6 +218,22 @@ fn losing_either_checkpoint_or_both_loses_no_reading() {
 }
 
 #[test]
+fn a_lull_frees_a_large_last_file_and_leaves_a_trickle_alone() {
+    let spool = Spool::open(Arc::new(FakeDisk::default()), Path::new("/spool"), 1 << 30).unwrap();
+    let (mut world, shelve) = (World::default(), |is_lull| {
+        while spool.is_shelving_due(is_lull) && spool.shelve().unwrap() {}
+        spool.trim(None).unwrap();
+        spool.intake().bytes()
+    });
+    (0..200).for_each(|_| world.publish(&spool, 1000));
+    assert!(shelve(false) > 2 << 20);
+    assert_eq!(shelve(true), 0);
+    let trickle = [(); 3].map(|()| (world.publish(&spool, 10), shelve(true)).1);
+    assert!(trickle[2] > trickle[1] && trickle[1] > 0, "{trickle:?}");
+    assert_eq!(spool.ledger().pending, 200_030);
+}
+
+#[test]
 fn a_full_disk_still_drains() {
     let (disk, mut world) = (FakeDisk::default(), World::default());
     let spool = open(&disk);

@@ -176,8 +176,12 @@ impl Found {
         Instant::now() >= self.deadline
     }
 
-    /// Cuts off what lies past the limit, and returns the last reading if there was any such.
+    /// Cuts off what lies past the limit, and returns the last reading if there was any such. A page with bulk stays
+    /// whole, or the next might begin before some of that.
     fn trim(&mut self) -> Option<&Reading> {
+        if self.bulk_count > 0 {
+            return None;
+        }
         let has_more = self.readings.len() >= self.wanted;
         self.readings.truncate(self.wanted - 1);
         self.readings.last().filter(|_| has_more)

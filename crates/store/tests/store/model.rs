@@ -128,7 +128,9 @@ fn run(seed: u64) {
     for step in 0..200 {
         match rng.u8(..21) {
             0..=7 => {
-                let puts = (0..rng.usize(1..20)).map(|_| random_put(rng, &sent, seed.is_multiple_of(2), now));
+                // A large write is too much for some devices to hold packed, and soon fills the others.
+                let count = if rng.u8(..25) == 0 { rng.usize(500..900) } else { rng.usize(1..20) };
+                let puts = (0..count).map(|_| random_put(rng, &sent, seed.is_multiple_of(2), now));
                 let distinct: BTreeMap<_, _> =
                     puts.map(|put| ((put.device.clone(), put.metric.clone(), put.time), put)).collect();
                 let puts: Vec<_> =

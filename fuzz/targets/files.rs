@@ -68,8 +68,8 @@ fn export(readings: &Readings) -> Vec<u8> {
     rows.bytes.extend(csv::HEADER.bytes());
     for held in &readings.devices {
         for series in &held.series {
-            let (device, metric) = (csv::Name::new(&held.device), csv::Name::new(&series.metric));
-            series.cells.iter().for_each(|cell| rows.push(cell.time, &device, &metric, &cell.value));
+            let names = csv::Names::new(&held.device, &series.metric);
+            series.cells.iter().for_each(|cell| rows.push(cell.time, &names, &cell.value));
         }
     }
     rows.bytes

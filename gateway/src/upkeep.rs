@@ -18,8 +18,8 @@ const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
 const BURST_READINGS: u64 = 64;
 const LULL_TICKS: u32 = 3;
 const STATE_SYNC_EVERY: Duration = Duration::from_secs(30);
-/// A sync of the local state writes every series that has changed. Unless the spool needs the room, that takes one
-/// part in this many of the time at most.
+/// A sync of the local state writes every series that has changed. While readings keep coming and the spool has
+/// room, the next one waits so many times as long as it took.
 const STATE_REST_FACTOR: u32 = 20;
 const LONGEST_STATE_REST: Duration = Duration::from_secs(60);
 

@@ -9,7 +9,7 @@ use longhaul_codec::{CellList, Columns, Readings, Run, Series};
 use longhaul_core::{
     Cell, Deletions, DeviceId, KeyspaceName, MetricName, Metrics, Order, TimeRange, Timestamp, Token,
 };
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 use quick_cache::Weighter;
 use smallvec::SmallVec;
 
@@ -19,6 +19,8 @@ use crate::segment::{Chunk, Segment};
 
 /// Lists of sources and runs are made for each device, and most are no longer than this.
 const FEW: usize = 8;
+
+type Locked<'a> = SmallVec<RwLockReadGuard<'a, Memtable>, 2>;
 
 /// Decoded chunks with their sizes, by segment number and chunk index.
 pub(crate) type ChunkCache = quick_cache::sync::Cache<(u64, usize), (Arc<Readings>, u64), BySize>;
@@ -48,8 +50,8 @@ pub(crate) struct Scan<'a> {
     memtables: &'a [Arc<RwLock<Memtable>>],
     sources: Vec<Source<'a>>,
     access: Access<'a>,
-    /// What the memtables held packed of the device that was met last.
-    unpacked: (Option<DeviceId>, Unpacked),
+    /// What the memtables hold packed of the device that was met last, after so many writes to it.
+    unpacked: (Option<(DeviceId, u64)>, Unpacked),
 }
 
 struct Source<'a> {
@@ -191,16 +193,13 @@ impl<'a> Scan<'a> {
             overlapping.into_iter().map(|(source, index)| self.sources[source].load(index, self.access));
         let chunks: SmallVec<_, FEW> = chunks.collect::<io::Result<_>>()?;
 
-        self.unpack(walk.device);
-        let memtables: SmallVec<_, 2> = self.memtables.iter().map(|memtable| memtable.read()).collect();
+        let memtables = self.lock_for(walk.device);
         let stored = chunks.iter().filter_map(|chunk| {
             let found = chunk.devices.binary_search_by(|held| held.device.cmp(walk.device));
             found.ok().map(|index| &chunk.devices[index].series)
         });
-        let shards = memtables.iter().filter_map(|memtable| memtable.keyspaces.get(self.keyspace));
         let stored = stored.flatten().map(|series| (&series.metric, &series.cells[..]));
-        let fresh = shards.flat_map(|shard| shard.sorted_runs(walk.device, self.table));
-        let fresh = fresh.chain(self.unpacked.1.runs(self.table));
+        let fresh = self.fresh_runs(&memtables, walk.device);
         let wanted_runs = stored.chain(fresh).filter(|(metric, _)| walk.metrics.wants(metric));
         let mut runs = Vec::with_capacity(4 * FEW);
         let spanned = wanted_runs.map(|(metric, cells)| (metric, &cells[Series::span(cells, span)]));
@@ -225,14 +224,9 @@ impl<'a> Scan<'a> {
         visit: impl FnMut(&MetricName, Run<'_>),
     ) -> io::Result<bool> {
         let Some((span, overlapping)) = self.next_span(walk) else { return Ok(false) };
-        self.unpack(walk.device);
-        let is_in_span = |cells: &[Cell]| !Series::span(cells, span).is_empty();
-        let is_fresh = |memtable: &Arc<RwLock<Memtable>>| {
-            let memtable = memtable.read();
-            let shard = memtable.keyspaces.get(self.keyspace);
-            shard.is_some_and(|shard| {
-                shard.sorted_runs(walk.device, self.table).any(|(_, cells)| is_in_span(cells))
-            })
+        let is_fresh = {
+            let memtables = self.lock_for(walk.device);
+            self.fresh_runs(&memtables, walk.device).any(|(_, cells)| !Series::span(cells, span).is_empty())
         };
         let (&[(source, index)], Access::Cached(cache)) = (&overlapping[..], self.access) else {
             return Ok(false);
@@ -240,11 +234,7 @@ impl<'a> Scan<'a> {
         let Source { segment, held } = &self.sources[source];
         let is_decoded = held.as_ref().is_some_and(|(held, _)| *held == index)
             || cache.contains_key(&(segment.number, index));
-        if is_decoded
-            || deletions.within(span).next().is_some()
-            || self.unpacked.1.runs(self.table).any(|(_, cells)| is_in_span(cells))
-            || self.memtables.iter().any(is_fresh)
-        {
+        if is_decoded || is_fresh || deletions.within(span).next().is_some() {
             return Ok(false);
         }
         let is_done = segment.with_blocks(index, |blocks| match blocks {
@@ -257,14 +247,26 @@ impl<'a> Scan<'a> {
         Ok(is_done)
     }
 
-    fn unpack(&mut self, device: &DeviceId) {
-        let (held_for, unpacked) = &mut self.unpacked;
-        if held_for.as_ref() != Some(device) {
-            (*held_for, *unpacked) = (Some(device.clone()), Unpacked::default());
-            for memtable in self.memtables {
-                memtable.read().keyspaces.get(self.keyspace).inspect(|shard| shard.unpack(device, unpacked));
-            }
+    /// Holds the memtables still, with what they have of the device unpacked.
+    fn lock_for(&mut self, device: &DeviceId) -> Locked<'a> {
+        let memtables: Locked<'a> = self.memtables.iter().map(|memtable| memtable.read()).collect();
+        let shards = || memtables.iter().filter_map(|memtable| memtable.keyspaces.get(self.keyspace));
+        let version = Some((device.clone(), shards().map(|shard| shard.writes_to(device)).sum()));
+        if self.unpacked.0 != version {
+            let mut unpacked = Unpacked::default();
+            shards().for_each(|shard| shard.unpack(device, &mut unpacked));
+            self.unpacked = (version, unpacked);
         }
+        memtables
+    }
+
+    fn fresh_runs<'s>(
+        &'s self,
+        memtables: &'s Locked<'_>,
+        device: &'s DeviceId,
+    ) -> impl Iterator<Item = (&'s MetricName, &'s [Cell])> {
+        let shards = memtables.iter().filter_map(|memtable| memtable.keyspaces.get(self.keyspace));
+        shards.flat_map(|shard| shard.sorted_runs(device, self.table)).chain(self.unpacked.1.runs(self.table))
     }
 
     /// The times up to the end of the first chunk to end, and the sources and chunks that reach into them.

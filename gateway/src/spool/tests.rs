@@ -222,7 +222,9 @@ fn a_lull_frees_a_large_last_file_and_leaves_a_trickle_alone() {
     let spool = Spool::open(Arc::new(FakeDisk::default()), Path::new("/spool"), 1 << 30).unwrap();
     let (mut world, shelve) = (World::default(), |is_lull| {
         while spool.is_shelving_due(is_lull) && spool.shelve().unwrap() {}
-        spool.trim(None).unwrap();
+        if spool.is_trim_due(None) {
+            spool.trim(None).unwrap();
+        }
         spool.intake().bytes()
     });
     (0..200).for_each(|_| world.publish(&spool, 1000));

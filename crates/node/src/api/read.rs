@@ -7,11 +7,12 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderValue, Uri, header};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use longhaul_codec::{BLOCK_MEDIA_TYPE, Block, DeviceReadings, Readings, ReadingsBuilder};
 use longhaul_core::{Cell, Held, Reading};
 use longhaul_formats::csv;
 use longhaul_http::{NEXT_HEADER, Params, Problem, json_response, readings_json};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Caller, admin};
 use crate::compute;
@@ -96,13 +97,26 @@ async fn whole_csv(query: Query) -> Result<Response, Problem> {
         Some(only) if only.next.is_none() => return Ok(respond(Format::Csv, only).await),
         first => first.map(|answer| Ok((csv::HEADER, answer))),
     };
-    let pages = stream::iter(first).chain(pages.map_ok(|answer| ("", answer)));
-    let texts = pages.map_err(|problem| io::Error::other(problem.detail)).map_ok(async |(header, answer)| {
+    let pages = stream::iter(first).chain(read_ahead(pages).map_ok(|answer| ("", answer)));
+    let texts = pages.and_then(async |(header, answer)| {
         let bytes = answer.count() * READING_BYTES;
         Ok(compute(bytes, move || csv_rows(header, &answer.readings, &answer.bulk)).await)
     });
-    // One page is printed while the next is read.
-    Ok(([(header::CONTENT_TYPE, CSV_MEDIA_TYPE)], Body::from_stream(texts.try_buffered(2))).into_response())
+    Ok(([(header::CONTENT_TYPE, CSV_MEDIA_TYPE)], Body::from_stream(texts)).into_response())
+}
+
+/// Reads a page while the one before is printed. It takes a task of its own: a read that went on only when the client
+/// does would hold its turn for as long as the client liked.
+fn read_ahead<S>(pages: S) -> impl Stream<Item = io::Result<Answer>>
+where
+    S: Stream<Item = Result<Answer, Problem>> + Unpin + Send + 'static,
+{
+    let read = |pages: S| AbortOnDropHandle::new(tokio::spawn(pages.into_future()));
+    stream::try_unfold(read(pages), move |ahead| async move {
+        let (page, rest) = ahead.await?;
+        let page = page.transpose().map_err(|problem| io::Error::other(problem.detail))?;
+        Ok(page.map(|page| (page, read(rest))))
+    })
 }
 
 /// Both lists are in order of device, and a device's bulk comes before its single readings.

@@ -140,7 +140,7 @@ impl Target {
             Readings::from_iter(page.readings).devices.into_iter().for_each(|held| found.add_bulk(held));
             return Ok(page.more);
         }
-        // A share's bulk must come before its rows, since those past the limit are cut off.
+        // A share's bulk must come before its rows, since it is printed first.
         if query.form == Form::Bulk
             && found.readings.is_empty()
             && let Some((mut series, has_more)) =

@@ -92,35 +92,37 @@ impl Repair {
 impl Node {
     pub(crate) async fn keep_repairing(self: Arc<Self>) {
         let (mut due, interval) = (BTreeMap::<NodeId, Instant>::new(), self.settings.repair_interval);
+        let mut paused_until = Instant::now();
         loop {
             sleep(LOOK_EVERY).await;
             let Ok(charter) = self.charter() else { continue };
             let (peers, mut failure) = (self.repair_peers(&charter), Ok(()));
             due.retain(|&peer, _| peers.contains(&peer) && self.is_up(peer));
-            for &peer in peers.iter().filter(|&&peer| self.is_up(peer)) {
-                if *due.entry(peer).or_insert_with(|| Instant::now() + SOON.min(interval)) <= Instant::now() {
-                    let (start, round) = (Instant::now(), self.repair_from(peer, false).await);
-                    let rest_after = |spent: Duration| {
-                        (spent * REST_FACTOR * peers.len() as u32).min(LONGEST_REST).max(interval)
-                    };
-                    let rest = match &round {
-                        Ok(spent) => rest_after(*spent),
-                        Err(Failure::Failed(Error::Broken(_))) => rest_after(start.elapsed()),
-                        Err(_) => SOON,
-                    };
-                    let work =
-                        round.as_ref().map_or(Duration::ZERO, |spent| spent.saturating_sub(ROUND_TRIPS));
-                    if let Err(error @ Failure::Failed(_)) = round {
-                        failure = Err(Error::Unavailable(format!(
-                            "from {}: {}",
-                            charter.name_of(peer),
-                            error.into_error()
-                        )));
-                    }
-                    due.insert(peer, Instant::now() + rest);
-                    self.tasks.report("repair", failure.clone());
-                    sleep(LONGEST_PAUSE.min(work * REST_FACTOR)).await;
+            let up = peers.iter().copied().filter(|&peer| self.is_up(peer));
+            let soon = Instant::now() + SOON.min(interval);
+            let mut queue = Vec::from_iter(up.map(|peer| (*due.entry(peer).or_insert(soon), peer)));
+            queue.sort_unstable();
+            for (due_at, peer) in queue {
+                if due_at.max(paused_until) > Instant::now() {
+                    break;
                 }
+                let (start, round) = (Instant::now(), self.repair_from(peer, false).await);
+                let rest_after = |spent: Duration| {
+                    (spent * REST_FACTOR * peers.len() as u32).min(LONGEST_REST).max(interval)
+                };
+                let rest = match &round {
+                    Ok(spent) => rest_after(*spent),
+                    Err(Failure::Failed(Error::Broken(_))) => rest_after(start.elapsed()),
+                    Err(_) => SOON,
+                };
+                let work = round.as_ref().map_or(Duration::ZERO, |spent| spent.saturating_sub(ROUND_TRIPS));
+                paused_until = Instant::now() + LONGEST_PAUSE.min(work * REST_FACTOR);
+                if let Err(error @ Failure::Failed(_)) = round {
+                    let (name, error) = (charter.name_of(peer), error.into_error());
+                    failure = Err(Error::Unavailable(format!("from {name}: {error}")));
+                }
+                due.insert(peer, Instant::now() + rest);
+                self.tasks.report("repair", failure.clone());
             }
         }
     }

@@ -43,6 +43,7 @@ pub(crate) struct Shard {
 
 #[derive(Default)]
 struct FreshDevice {
+    writes: u64,
     packed: Packed,
     sorted: Option<Box<Sorted>>,
 }
@@ -89,7 +90,11 @@ impl Shard {
         self.names.range::<str, _>((bound, Bound::Unbounded)).next()
     }
 
-    /// Call it before [`Self::sorted_runs`], since cells move from here to there.
+    /// What was unpacked holds until this changes.
+    pub(crate) fn writes_to(&self, device: &DeviceId) -> u64 {
+        self.devices.get(device).map_or(0, |held| held.writes)
+    }
+
     pub(crate) fn unpack(&self, device: &DeviceId, into: &mut Unpacked) {
         self.devices.get(device).inspect(|held| held.packed.unpack(&self.metrics, self.bucket, into));
     }
@@ -111,6 +116,7 @@ impl Shard {
                 self.names.insert(device.clone());
                 FreshDevice::default()
             });
+            held.writes += 1;
             if feed.reaches(Table::History) {
                 series.iter().for_each(|series| self.summary.add(&series.cells));
             }

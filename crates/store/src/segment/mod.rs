@@ -155,12 +155,7 @@ impl Segment {
     /// The chunks whose devices span this one.
     pub(crate) fn chunks_around(&self, device: &DeviceId) -> Range<usize> {
         let start = self.chunks.partition_point(|chunk| chunk.last.0 < *device);
-        let is_reached = |chunk: &Chunk| chunk.first.0 <= *device;
-        // Most devices lie in one.
-        let is_long = self.chunks.get(start + 1).is_some_and(is_reached);
-        let rest =
-            &self.chunks[start..if is_long { self.chunks.len() } else { self.chunks.len().min(start + 1) }];
-        start..start + rest.partition_point(is_reached)
+        start..self.chunks.partition_point(|chunk| chunk.first.0 <= *device)
     }
 
     /// Of the chunks `among`, those that may hold the device's cells in `times`, each with bounds on those cells.

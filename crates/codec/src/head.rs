@@ -1,5 +1,5 @@
-//! Compressing a block's head. zstd's contexts are used again: a new one asks what the processor can do, which
-//! in a virtual machine takes longer than the work.
+//! Compressing a block's head. zstd's contexts are used again, since most heads are small and each new one must be
+//! allocated and set up.
 
 use parking_lot::Mutex;
 use zstd::bulk::{Compressor, Decompressor};
